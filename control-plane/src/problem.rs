@@ -1,0 +1,79 @@
+//! How an operation fails, and the one place where that becomes a response.
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use selvedge_model::Fault;
+use selvedge_model::api::Problem;
+use selvedge_net::Refusal;
+use selvedge_plugin_host::Unfit;
+
+pub(crate) type Outcome<T> = Result<T, Error>;
+
+#[derive(Debug)]
+pub(crate) enum Error {
+    Refused(StatusCode, String),
+    Site(StatusCode, Fault),
+    /// Not the caller's fault. The cause goes to the log only.
+    Internal(anyhow::Error),
+}
+
+impl Error {
+    pub fn not_found(what: impl std::fmt::Display) -> Self {
+        Self::Refused(StatusCode::NOT_FOUND, format!("there is no {what}"))
+    }
+
+    pub fn invalid(why: impl ToString) -> Self {
+        Self::Refused(StatusCode::UNPROCESSABLE_ENTITY, why.to_string())
+    }
+
+    fn into_parts(self) -> (StatusCode, Fault) {
+        match self {
+            Self::Refused(status, message) => (status, Fault::at("", message)),
+            Self::Site(status, fault) => (status, fault),
+            Self::Internal(error) => {
+                tracing::error!("the control plane failed: {error:#}");
+                (StatusCode::INTERNAL_SERVER_ERROR, Fault::at("", "the control plane failed, and its log says why"))
+            }
+        }
+    }
+}
+
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Internal(error)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::Site(StatusCode::UNPROCESSABLE_ENTITY, fault)
+    }
+}
+
+impl From<Unfit> for Error {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Host(_) => Self::Internal(unfit.into()),
+            _ => Self::invalid(unfit),
+        }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let (status, fault) = error.into_parts();
+        Refusal::new(status, fault.message)
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (status, Fault { pointer, message, help }) = self.into_parts();
+        let title = status.canonical_reason().unwrap_or_default().to_owned();
+        let pointer = Some(pointer).filter(|pointer| !pointer.is_empty());
+        let problem = Problem { status: status.as_u16(), title, detail: message, pointer, help };
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, [(CONTENT_TYPE, "application/problem+json")], axum::Json(problem)).into_response()
+    }
+}

@@ -1,0 +1,70 @@
+//! The `dns` role: an authoritative server that resolves every site's hosts to healthy edges.
+
+pub mod answer;
+mod server;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use async_trait::async_trait;
+use selvedge_link::{Directory, Peer, Peers, Plugins, Subscriber, Switch};
+use selvedge_model::{Counts, Deployment, Fleet, Role, SiteId};
+use selvedge_net::PerCore;
+
+use crate::answer::{Authority, Edge, Transport};
+pub use crate::server::Sockets;
+
+pub struct Dns {
+    peers: Arc<Peers>,
+    edges: ArcSwap<Vec<Arc<Peer>>>,
+    sites: Arc<Directory<()>>,
+    queries: PerCore<AtomicU64>,
+}
+
+impl Dns {
+    pub fn new(peers: Arc<Peers>) -> Arc<Self> {
+        Arc::new(Self { peers, edges: ArcSwap::default(), sites: Arc::default(), queries: PerCore::default() })
+    }
+
+    fn respond(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
+        let turn = self.queries.local().fetch_add(1, Relaxed);
+        answer::respond(self, query, transport, turn as usize)
+    }
+}
+
+impl Authority for Dns {
+    fn has_host(&self, host: &str) -> bool {
+        self.sites.find(host).is_some()
+    }
+
+    fn edges(&self) -> Vec<Edge> {
+        let addresses = |peer: &Peer| {
+            let healthy = peer.is_healthy();
+            peer.node.public.iter().map(|&address: &IpAddr| Edge { address, healthy }).collect::<Vec<_>>()
+        };
+        self.edges.load().iter().flat_map(|peer| addresses(peer)).collect()
+    }
+}
+
+#[async_trait]
+impl Subscriber for Dns {
+    fn fleet_changed(&self, _: &Fleet) {
+        self.edges.store(Arc::new(self.peers.with_role(Role::Edge)));
+    }
+
+    async fn prepare(&self, deployment: &Deployment, _: &Plugins) -> Result<Switch> {
+        let (sites, site) = (self.sites.clone(), deployment.site.clone());
+        Ok(Box::new(move || sites.insert(site.id(), &site.spec.hosts, ())))
+    }
+
+    fn remove(&self, site: &SiteId) {
+        self.sites.remove(site);
+    }
+
+    fn count(&self, counts: &mut Counts) {
+        counts.dns_queries += self.queries.iter().map(|queries| queries.load(Relaxed)).sum::<u64>();
+    }
+}

@@ -1,0 +1,101 @@
+//! Making calls to another node.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use http::{Method, Uri};
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use selvedge_model::{Node, Role};
+use selvedge_net::{Audience, Body, Refusal, Request};
+use serde::Serialize;
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio_rustls::TlsConnector;
+
+use crate::LinkTls;
+use crate::calls::{Call, SILENCE};
+use crate::identity::{node_name, role_name};
+
+/// One connection to one node, opened on first use and again after it has broken.
+pub struct Channel {
+    tls: Arc<ClientConfig>,
+    address: SocketAddr,
+    /// What the other end's certificate must say.
+    expected: String,
+    sender: Mutex<Option<SendRequest<Body>>>,
+}
+
+impl Channel {
+    pub fn to_node(tls: &LinkTls, node: &Node) -> Self {
+        Self { tls: tls.client.clone(), address: node.link, expected: node_name(&node.name), sender: Mutex::default() }
+    }
+
+    pub(crate) fn to_control(tls: Arc<ClientConfig>, address: SocketAddr) -> Self {
+        Self { tls, address, expected: role_name(Role::Control), sender: Mutex::default() }
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn request(call: Call, query: &str, body: Body) -> Result<Request> {
+        let method = if body.is_empty() { Method::GET } else { Method::POST };
+        let uri = Uri::try_from(format!("https://link{}?{query}", call.path()))?;
+        Ok(http::Request::builder().method(method).uri(uri).body(body)?)
+    }
+
+    pub async fn send(&self, request: Request) -> Result<http::Response<Incoming>> {
+        let sender = tokio::time::timeout(SILENCE, self.sender()).await;
+        Ok(sender.context("no connection within two seconds")??.send_request(request).await?)
+    }
+
+    /// Sends a request, and turns a refusal into an error that is a [`Refusal`].
+    pub(crate) async fn call(&self, request: Request) -> Result<Incoming> {
+        let (head, body) = self.send(request).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let reason = Body::impatient(body, SILENCE).read(4096).await.map_err(|error| anyhow!(error))?;
+        Err(Refusal::new(head.status, String::from_utf8_lossy(&reason).trim().to_owned()).into())
+    }
+
+    pub(crate) async fn post(&self, call: Call, body: &impl Serialize) -> Result<Incoming> {
+        self.call(Self::request(call, "", serde_json::to_vec(body)?.into())?).await
+    }
+
+    async fn sender(&self) -> Result<SendRequest<Body>> {
+        let mut sender = self.sender.lock().await;
+        if let Some(open) = sender.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok(open.clone());
+        }
+        Ok(sender.insert(Box::pin(self.connect()).await?).clone())
+    }
+
+    async fn connect(&self) -> Result<SendRequest<Body>> {
+        const STREAM_WINDOW: u32 = 1 << 20;
+        let tcp = TcpStream::connect(self.address).await?;
+        tcp.set_nodelay(true)?;
+        let name = ServerName::try_from(self.expected.clone())?;
+        let stream = TlsConnector::from(self.tls.clone()).connect(name, tcp).await?;
+        // The connection's window is the largest that HTTP/2 allows, so that stalled streams do not stall the rest.
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(Duration::from_secs(5))
+            .keep_alive_timeout(Duration::from_secs(10))
+            .keep_alive_while_idle(true)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(u32::MAX >> 1)
+            .initial_max_send_streams(Audience::Fleet.max_streams() as usize)
+            .max_header_list_size(Audience::Fleet.max_head_bytes())
+            .handshake(TokioIo::new(stream))
+            .await?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+}

@@ -1,0 +1,211 @@
+//! Keeps a node in step with the control plane, and tells it what the node runs.
+
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use selvedge_model::{Change, Fleet, Node, Report, Update};
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, interval_at, sleep, timeout};
+
+use crate::calls::{Cursor, Follow, HEARTBEAT, SILENCE};
+use crate::loader::{Loader, Subscribers};
+use crate::{Control, LastGood, Peers, Plugins, Subscriber};
+
+const CHORES: Duration = Duration::from_secs(30);
+
+pub struct Follower {
+    fleet: Fleet,
+    cursor: Option<Cursor>,
+    disk: Arc<LastGood>,
+    /// Changes that the disk refused. While there are any, the node acknowledges nothing newer.
+    unsaved: Vec<Change>,
+    control: Arc<Control>,
+    peers: Arc<Peers>,
+    subscribers: Subscribers,
+    loader: Loader,
+    updates: mpsc::Receiver<Update>,
+    report: watch::Sender<Report>,
+}
+
+impl Follower {
+    /// Returns when the roles are ready to serve: up to date or, if no control node answers within two seconds, as
+    /// they were when the node stopped.
+    pub async fn start(
+        dir: &Path,
+        disk: LastGood,
+        control: Control,
+        peers: Arc<Peers>,
+        roles: Vec<Arc<dyn Subscriber>>,
+    ) -> Result<Self> {
+        let (saved, control, subscribers) = (disk.load()?, Arc::new(control), Subscribers::from(roles));
+        let (sender, updates) = mpsc::channel(64);
+        let report = watch::Sender::new(Report { software: env!("CARGO_PKG_VERSION").to_owned(), ..Report::default() });
+        let mut follower = Self {
+            loader: Loader::new(subscribers.clone(), Plugins::new(dir, control.clone()), saved.running),
+            fleet: Fleet::default(),
+            cursor: saved.cursor,
+            disk: Arc::new(disk),
+            unsaved: Vec::new(),
+            control,
+            peers,
+            subscribers,
+            updates,
+            report,
+        };
+        follower.control.learn_from(&saved.fleet);
+        let Self { control, peers, subscribers, report, .. } = &follower;
+        // What a node is sent depends on its roles, so with other roles it needs everything anew.
+        let me = peers.me().clone();
+        let since = saved.cursor.filter(|_| saved.fleet.nodes.get(&me.name).is_some_and(|was| was.roles == me.roles));
+        tokio::spawn(receive(control.clone(), me, since, sender));
+        tokio::spawn(send_reports(control.clone(), peers.clone(), subscribers.clone(), report.subscribe()));
+
+        let patience = if saved.cursor.is_some() { SILENCE } else { Duration::MAX };
+        let first = timeout(patience, follower.updates.recv()).await.ok().flatten();
+        follower.apply(saved.fleet.describe());
+        match first {
+            Some(update) => follower.take(update).await,
+            None => tracing::warn!("no control node answers, so this node starts from its last good configuration"),
+        }
+        while !follower.loader.loading.is_empty() {
+            follower.step().await;
+        }
+        follower.peers.first_round().await;
+        Ok(follower)
+    }
+
+    /// Tells the control plane that the node is serving, and follows it from then on.
+    pub async fn run(mut self) {
+        self.report.send_modify(|report| report.serving = true);
+        let mut chores = interval_at(Instant::now() + CHORES, CHORES);
+        loop {
+            self.step().await;
+            // Heartbeats keep the steps coming while there is a control plane, and without one there are no chores.
+            if futures_util::poll!(pin!(chores.tick())).is_ready() {
+                chores.reset();
+                self.loader.drop_unused_plugins(&self.fleet);
+                self.loader.retry_failed(&self.fleet);
+            }
+        }
+    }
+
+    async fn step(&mut self) {
+        tokio::select! {
+            Some(update) = self.updates.recv() => self.take(update).await,
+            loaded = self.loader.advance(&self.fleet) => {
+                if !loaded.is_empty() {
+                    self.save(move |disk| disk.record_running(&loaded)).await;
+                }
+                self.publish();
+            }
+        }
+    }
+
+    async fn take(&mut self, update: Update) {
+        let cursor = Cursor { history: update.history, revision: update.revision };
+        let mut changes = update.changes;
+        if update.whole {
+            let mut whole = Fleet::default();
+            changes.into_iter().for_each(|change| whole.apply(change));
+            changes = self.fleet.changes_to(&whole);
+        }
+        self.unsaved.extend(changes.iter().cloned());
+        self.apply(changes);
+        if !self.unsaved.is_empty() || update.whole {
+            let unsaved = self.unsaved.clone();
+            if !self.save(move |disk| disk.record(cursor, &unsaved)).await {
+                return;
+            }
+            self.unsaved.clear();
+        }
+        self.cursor = Some(cursor);
+        self.publish();
+    }
+
+    fn apply(&mut self, changes: Vec<Change>) {
+        let mut fleet_changed = false;
+        for change in changes {
+            match &change {
+                Change::Settings(_) | Change::Node(_) => fleet_changed = true,
+                Change::Site(deployment) => self.loader.load(deployment.clone()),
+                Change::SiteRemoved(site) => self.loader.remove(site),
+                Change::Purge { site, number, purge } => {
+                    self.subscribers.iter().for_each(|role| role.purged(site, *number, purge));
+                }
+            }
+            self.fleet.apply(change);
+        }
+        if fleet_changed {
+            self.control.learn_from(&self.fleet);
+            self.peers.learn_from(&self.fleet);
+            self.subscribers.iter().for_each(|role| role.fleet_changed(&self.fleet));
+        }
+    }
+
+    async fn save(&mut self, write: impl FnOnce(&LastGood) -> Result<()> + Send + 'static) -> bool {
+        let disk = self.disk.clone();
+        let outcome = spawn_blocking(move || write(&disk)).await.map_err(Into::into).flatten();
+        outcome.inspect_err(|error| tracing::error!("cannot save the configuration: {error:#}")).is_ok()
+    }
+
+    fn publish(&self) {
+        self.report.send_if_modified(|report| {
+            let new = Report {
+                revision: self.cursor.map_or(0, |cursor| cursor.revision),
+                loading: self.loader.loading.keys().cloned().collect(),
+                failed: self.loader.failed.values().cloned().collect(),
+                ..report.clone()
+            };
+            std::mem::replace(report, new) != *report
+        });
+    }
+}
+
+/// Passes on updates from whichever control node answers.
+async fn receive(control: Arc<Control>, node: Node, since: Option<Cursor>, updates: mpsc::Sender<Update>) {
+    let (mut request, mut failures) = (Follow { node, since }, 0_u32);
+    while !updates.is_closed() {
+        let following = async {
+            let mut stream = pin!(control.follow(&request).await?);
+            while let Some(update) = stream.next().await.transpose()? {
+                if std::mem::take(&mut failures) > 1 {
+                    tracing::info!("following the control plane again");
+                }
+                request.since = Some(Cursor { history: update.history, revision: update.revision });
+                updates.send(update).await?;
+            }
+            anyhow::Ok(())
+        };
+        let outcome = following.await;
+        failures += 1;
+        if let (Err(error), 2) = (outcome, failures) {
+            tracing::warn!("cannot follow the control plane, and will keep trying: {error:#}");
+        }
+        sleep((Duration::from_millis(50) * failures).min(HEARTBEAT)).await;
+    }
+}
+
+async fn send_reports(
+    control: Arc<Control>,
+    peers: Arc<Peers>,
+    roles: Subscribers,
+    mut state: watch::Receiver<Report>,
+) {
+    let mut health = peers.changes();
+    loop {
+        let mut report = state.borrow_and_update().clone();
+        report.unreachable = peers.unreachable();
+        roles.iter().for_each(|role| role.count(&mut report.counts));
+        _ = control.report(&report).await;
+        tokio::select! {
+            changed = state.changed() => if changed.is_err() { return },
+            _ = health.changed() => {}
+            () = sleep(HEARTBEAT) => {}
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A node's copy of the configuration, from which it restarts when no control node answers.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use selvedge_model::{Change, Deployment, Fleet, SiteId};
+
+use crate::calls::Cursor;
+use crate::storage;
+
+const FORMAT: u64 = 1;
+const CURSOR: TableDefinition<(), (u64, u64)> = TableDefinition::new("cursor");
+/// The changes that make up the fleet, as JSON, by kind, name and number.
+const FLEET: TableDefinition<(&str, &str, u64), &[u8]> = TableDefinition::new("fleet");
+/// The newest deployment of each site that this node could load.
+const RUNNING: TableDefinition<&str, &[u8]> = TableDefinition::new("running");
+
+pub struct LastGood(Database);
+
+#[derive(Default)]
+pub(crate) struct Saved {
+    pub cursor: Option<Cursor>,
+    pub fleet: Fleet,
+    pub running: BTreeMap<SiteId, Deployment>,
+}
+
+impl LastGood {
+    /// Also locks the folder against a second process.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let copy = Self(storage::open_database(&dir.join("node.redb"), FORMAT)?);
+        copy.write(|transaction| {
+            drop((transaction.open_table(CURSOR)?, transaction.open_table(FLEET)?, transaction.open_table(RUNNING)?));
+            Ok(())
+        })?;
+        Ok(copy)
+    }
+
+    pub(crate) fn load(&self) -> Result<Saved> {
+        let (transaction, mut saved) = (self.0.begin_read()?, Saved::default());
+        let cursor = transaction.open_table(CURSOR)?.get(())?.map(|cursor| cursor.value());
+        saved.cursor = cursor.map(|(history, revision)| Cursor { history, revision });
+        for row in transaction.open_table(FLEET)?.iter()? {
+            saved.fleet.apply(serde_json::from_slice(row?.1.value())?);
+        }
+        for row in transaction.open_table(RUNNING)?.iter()? {
+            let deployment: Deployment = serde_json::from_slice(row?.1.value())?;
+            saved.running.insert(deployment.site.id(), deployment);
+        }
+        Ok(saved)
+    }
+
+    /// Returns once the changes are on disk.
+    pub(crate) fn record(&self, cursor: Cursor, changes: &[Change]) -> Result<()> {
+        self.write(|transaction| {
+            transaction.open_table(CURSOR)?.insert((), (cursor.history, cursor.revision))?;
+            let mut fleet = transaction.open_table(FLEET)?;
+            for change in changes {
+                let (kind, name, number) = match change {
+                    Change::Settings(_) => ("settings", String::new(), 0),
+                    Change::Node(node) => ("node", node.name.to_string(), 0),
+                    Change::Site(deployment) => ("site", deployment.site.id().to_string(), 0),
+                    Change::Purge { site, number, .. } => ("purge", site.to_string(), *number),
+                    Change::SiteRemoved(site) => {
+                        let site = site.to_string();
+                        let site = site.as_str();
+                        fleet.remove(("site", site, 0))?;
+                        fleet.retain_in(("purge", site, 0)..=("purge", site, u64::MAX), |_, _| false)?;
+                        transaction.open_table(RUNNING)?.remove(site)?;
+                        continue;
+                    }
+                };
+                let name = name.as_str();
+                fleet.insert((kind, name, number), serde_json::to_vec(change)?.as_slice())?;
+                if let Some(expired) = number.checked_sub(Fleet::RETAINED_PURGES) {
+                    fleet.retain_in((kind, name, 0)..=(kind, name, expired), |_, _| false)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn record_running(&self, deployments: &[Deployment]) -> Result<()> {
+        self.write(|transaction| {
+            let mut running = transaction.open_table(RUNNING)?;
+            for deployment in deployments {
+                running
+                    .insert(deployment.site.id().to_string().as_str(), serde_json::to_vec(deployment)?.as_slice())?;
+            }
+            Ok(())
+        })
+    }
+
+    fn write(&self, write: impl FnOnce(&WriteTransaction) -> Result<()>) -> Result<()> {
+        let transaction = self.0.begin_write()?;
+        write(&transaction)?;
+        Ok(transaction.commit()?)
+    }
+}

@@ -1,0 +1,95 @@
+//! The bodies of the HTTP API.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::names::{Digest, Host, Name};
+use crate::node::{Node, Report, Roles};
+use crate::purge::Position;
+
+/// An error, as RFC 9457 lays it out.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub status: u16,
+    pub title: String,
+    pub detail: String,
+    /// For a fault in a site, a JSON pointer to the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pointer: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
+}
+
+/// How far a change has got.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Receipt {
+    /// Nodes on which it is in force.
+    pub applied: Vec<Name>,
+    /// Nodes that have been silent for two seconds. They catch up when they return.
+    pub unreachable: Vec<Name>,
+    /// Nodes that keep what they had.
+    pub failed: Vec<NodeFailure>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeFailure {
+    pub node: Name,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Deployed {
+    pub version: u64,
+    pub receipt: Receipt,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Purged {
+    pub position: Position,
+    pub receipt: Receipt,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SiteSummary {
+    pub name: Name,
+    pub version: u64,
+    pub hosts: Vec<Host>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StoredPlugin {
+    pub digest: Digest,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JoinTokenRequest {
+    /// The roles that the node may play. `control` is not one of them.
+    pub roles: Roles,
+    /// From one second to 30 days. The default is one hour.
+    pub ttl_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NewJoinToken {
+    pub token: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    /// The control node that answered.
+    pub node: Name,
+    pub revision: u64,
+    pub sites: usize,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeStatus {
+    pub node: Node,
+    /// Why the node is not ready: absent once it is healthy, up to date and known to its peers.
+    pub waiting_for: Option<String>,
+    /// Absent while the node is silent.
+    pub report: Option<Report>,
+}

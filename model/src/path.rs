@@ -1,0 +1,99 @@
+//! Matching routes against a request's path.
+//!
+//! The origin gets the path as it was sent, and will decode it. Routes therefore match the decoded path: otherwise
+//! `/%61dmin` would slip past a filter on `/admin`.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use crate::names::{Invalid, written_as_text};
+
+/// A path in which `*` stands for any run of characters, slashes included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern {
+    text: String,
+    /// What stands before, between and after the stars, decoded.
+    literals: Vec<Vec<u8>>,
+}
+written_as_text!(PathPattern, "A path in which * stands for any run of characters, such as /api/* or /*.jpg.");
+
+impl PathPattern {
+    pub fn matches(&self, path: &[u8]) -> bool {
+        let [first, middle @ .., last] = self.literals.as_slice() else {
+            return self.literals.first().is_some_and(|whole| whole == path);
+        };
+        let inner = path.strip_prefix(first.as_slice()).and_then(|rest| rest.strip_suffix(last.as_slice()));
+        let Some(mut rest) = inner else { return false };
+        for literal in middle.iter().filter(|literal| !literal.is_empty()) {
+            match rest.windows(literal.len()).position(|window| window == literal) {
+                Some(at) => rest = &rest[at + literal.len()..],
+                None => return false,
+            }
+        }
+        true
+    }
+}
+
+impl FromStr for PathPattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if !text.starts_with('/') {
+            return Err(Invalid(format!("a path starts with a slash: write {:?}", format!("/{text}"))));
+        }
+        if text.contains(['?', '#']) || text.contains("//") {
+            return Err(Invalid(format!("{text:?} can never match: a path has no query, fragment or doubled slash")));
+        }
+        let literals = text.split('*').map(|literal| percent_decode_str(literal).collect()).collect();
+        Ok(Self { text: text.to_owned(), literals })
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+/// The ways in which an origin may read a request's path.
+#[derive(Debug, PartialEq, Eq)]
+pub struct RoutePath<'a> {
+    /// Percent-decoded, with doubled slashes merged.
+    pub decoded: Cow<'a, [u8]>,
+    /// The same with `.` and `..` resolved, if it has any. Origins differ on whether they do that.
+    pub resolved: Option<Vec<u8>>,
+}
+
+impl<'a> RoutePath<'a> {
+    pub fn new(path: &'a str) -> Self {
+        let bytes = path.as_bytes();
+        if !bytes.windows(2).any(|pair| matches!(pair, [b'%', _] | [b'/', b'/' | b'.'])) {
+            return Self { decoded: bytes.into(), resolved: None };
+        }
+        let mut decoded: Vec<u8> = percent_decode_str(path).collect();
+        decoded.dedup_by(|next, previous| *next == b'/' && *previous == b'/');
+        let resolved = Some(resolve_dots(&decoded)).filter(|resolved| *resolved != decoded);
+        Self { decoded: decoded.into(), resolved }
+    }
+}
+
+/// RFC 3986, 5.2.4.
+fn resolve_dots(path: &[u8]) -> Vec<u8> {
+    let mut kept: Vec<&[u8]> = Vec::new();
+    let mut ends_in_dots = false;
+    for segment in path.split(|&byte| byte == b'/') {
+        ends_in_dots = matches!(segment, b"." | b"..");
+        if !ends_in_dots {
+            kept.push(segment);
+        } else if segment == b".." && kept.len() > 1 {
+            kept.pop();
+        }
+    }
+    if ends_in_dots {
+        kept.push(b"");
+    }
+    kept.join(&b'/')
+}

@@ -1,0 +1,140 @@
+//! `selvedge dev`: the production roles in one process, with a demo origin and a site in front of it.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use anyhow::Result;
+use http::HeaderValue;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use selvedge_link::storage;
+use selvedge_model::Role;
+use selvedge_net::{Drain, Listener, Request, Response, Service, Workers};
+
+use crate::arguments::{DEV_DIR, DevArguments};
+use crate::client::{Api, SiteFile};
+use crate::credentials::Credentials;
+use crate::diagnostic;
+use crate::node::{self, Range, ServeArguments};
+
+const PORT_OFFSET: u16 = 8000;
+const ORIGIN_PORT: u16 = 8070;
+const SITE: &str = include_str!("demo.toml");
+const STAMP: &[u8] = include_bytes!("../plugins/prebuilt/stamp.wasm");
+
+pub async fn run(arguments: DevArguments) -> Result<()> {
+    let DevArguments { no_demo, listen, dir } = arguments;
+    let loopback = ["127.0.0.0/8", "::1/128"].into_iter().filter_map(|range| range.parse().ok());
+    let only_wildcards = listen.iter().all(IpAddr::is_unspecified);
+    let serve = ServeArguments {
+        roles: Role::ALL.into(),
+        allow_private: loopback.chain(listen.iter().map(|&address| Range(address.into()))).collect(),
+        public: listen.iter().filter(|_| only_wildcards).map(|&wildcard| node::reachable(wildcard)).collect(),
+        listen,
+        dir: Some(dir.clone()),
+        name: Some("dev".parse()?),
+        port_offset: Some(PORT_OFFSET),
+        ..ServeArguments::default()
+    };
+    let plan = node::Plan { plain_api: true, ..serve.into_plan()? };
+    let address = plan.local_address();
+    node::run(plan, async |credentials| {
+        let demo = if no_demo { None } else { start_demo(&dir, address, credentials).await? };
+        Ok(welcome(&dir, address, credentials, demo.as_ref()))
+    })
+    .await
+}
+
+/// Says which copy of its page it is sending, so that hits and purges show.
+#[derive(Clone, Default)]
+struct DemoOrigin(Arc<AtomicU64>);
+
+impl Service for DemoOrigin {
+    async fn respond(&self, _: Request) -> Response {
+        let copy = self.0.fetch_add(1, Relaxed) + 1;
+        let mut response = Response::new(format!("Hello from the demo origin. This is copy {copy}.\n").into());
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("max-age=3600"));
+        response
+    }
+}
+
+fn site_path(dir: &Path) -> PathBuf {
+    dir.join("demo").join("site.toml")
+}
+
+/// A site file from an earlier run is kept with its edits. If they have broken it, the rest still starts.
+async fn start_demo(dir: &Path, address: IpAddr, credentials: &Credentials) -> Result<Option<SiteFile>> {
+    let (address, origin) = (SocketAddr::from((address, ORIGIN_PORT)), DemoOrigin::default());
+    let serve = move |stream, _, drain| selvedge_net::serve(stream, drain, origin.clone());
+    Listener::bind("the demo origin", address)?.accept(&Workers::here(), &Drain::default(), serve)?;
+
+    let (folder, site) = (dir.join("demo"), site_path(dir));
+    storage::create_dir(&folder)?;
+    let text =
+        |path: &Path| Ok::<_, anyhow::Error>(storage::read(path)?.and_then(|bytes| String::from_utf8(bytes).ok()));
+    let (now, record) = (address.to_string(), folder.join(".origin"));
+    match (text(&site)?, text(&record)?) {
+        (Some(edited), Some(before)) if before != now => storage::write(&site, edited.replace(&before, &now))?,
+        _ if !site.exists() => storage::write(&site, SITE.replace("ORIGIN", &now))?,
+        _ => {}
+    }
+    storage::write(&record, now)?;
+    if !folder.join("stamp.wasm").exists() {
+        storage::write(&folder.join("stamp.wasm"), STAMP)?;
+    }
+    let deploying = async {
+        let site = SiteFile::read(&site)?;
+        site.deploy(&Api::new(credentials.clone())?).await.map(|_| site)
+    };
+    Ok(deploying.await.inspect_err(diagnostic::print).ok())
+}
+
+/// A path as one word of a shell command.
+fn word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
+}
+
+fn welcome(dir: &Path, address: IpAddr, credentials: &Credentials, demo: Option<&SiteFile>) -> String {
+    let [dns, http, https] = [53, 80, 443].map(|port| port + PORT_OFFSET);
+    let mut text = format!(
+        "\nSelvedge is running on {address}: DNS {dns}, HTTP {http}, HTTPS {https}. The API is at {}.\n",
+        credentials.base()
+    );
+    let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
+    if std::path::absolute(DEV_DIR).ok().as_ref() != Some(&dir) {
+        let admin = word(&dir.join("admin.env"));
+        text +=
+            &format!("\nLet client commands find it:\n\n  while read -r line; do export \"$line\"; done < {admin}\n");
+    }
+    let (Some(demo), Some(ca)) = (demo, &credentials.ca) else { return text };
+    let (name, host) = (&demo.spec.name, demo.spec.hosts[0].as_str().replace('*', "www"));
+    let selvedge = word(&std::env::current_exe().unwrap_or_else(|_| "selvedge".into()));
+    let (ca, site) = (word(ca), word(&site_path(&dir)));
+    let (kind, resolved) = if address.is_ipv6() {
+        (" AAAA", format!("'{host}:{https}:[{address}]'"))
+    } else {
+        ("", format!("{host}:{https}:{address}"))
+    };
+    text + &format!(
+        "
+Ask DNS for an edge:
+
+  dig @{address} -p {dns} {host}{kind} +short
+
+Fetch the demo site. x-plugin comes from a Wasm plugin, and the second time cache-status says hit:
+
+  curl -i --cacert {ca} --resolve {resolved} https://{host}:{https}/
+
+Get a new copy from the origin:
+
+  {selvedge} purge {name} --all
+
+Edit the site file, then make it live:
+
+  {selvedge} deploy {site}
+"
+    )
+}

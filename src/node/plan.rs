@@ -1,0 +1,224 @@
+//! What a node is to do, from flags, the environment and a file, in that order of precedence.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use ipnet::IpNet;
+use selvedge_link::JoinToken;
+use selvedge_model::{LINK_PORT, Name, Role, Roles, toml_file};
+use serde::{Deserialize, Deserializer};
+use url::Url;
+
+use crate::diagnostic::TextFile;
+
+const DEFAULT_CACHE_MB: u32 = 512;
+
+#[derive(Args, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServeArguments {
+    /// A TOML file with any of the other flags as keys, written with underscores
+    #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    pub config: Option<PathBuf>,
+    /// Any of control, dns, edge and shield, separated by commas
+    #[arg(long, env = "SELVEDGE_ROLES", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub roles: Vec<Role>,
+    /// The address to listen on; may be repeated
+    #[arg(long, env = "SELVEDGE_LISTEN", value_name = "IP", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub listen: Vec<IpAddr>,
+    /// Where the node keeps its identity and state
+    #[arg(long, env = "SELVEDGE_DIR")]
+    pub dir: Option<PathBuf>,
+    /// The node's name, fixed when it first starts [default: its first role and its address]
+    #[arg(long, env = "SELVEDGE_NAME")]
+    pub name: Option<Name>,
+    /// The place that the node is in [default: default]
+    #[arg(long, env = "SELVEDGE_POP")]
+    pub pop: Option<Name>,
+    /// From `selvedge node token`; ignored once the node has an identity
+    #[arg(long, env = "SELVEDGE_JOIN", value_name = "TOKEN", hide_env_values = true)]
+    pub join: Option<String>,
+    /// The address that DNS hands out; may be repeated [default: --listen]
+    #[arg(long, env = "SELVEDGE_PUBLIC", value_name = "IP", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub public: Vec<IpAddr>,
+    /// The address that other nodes dial [default: --listen, or else --public]
+    #[arg(long, env = "SELVEDGE_ADVERTISE", value_name = "IP")]
+    pub advertise: Option<IpAddr>,
+    /// Added to the ports for DNS, HTTP and HTTPS [default: 0]
+    #[arg(long, env = "SELVEDGE_PORT_OFFSET", value_name = "N")]
+    pub port_offset: Option<u16>,
+    /// Serving threads [default: the CPUs that the process may use]
+    #[arg(long, env = "SELVEDGE_WORKERS", value_name = "N")]
+    pub workers: Option<NonZeroUsize>,
+    /// Memory for cached objects, in MiB [default: 512]
+    #[arg(long, env = "SELVEDGE_CACHE_MB", value_name = "N")]
+    pub cache_mb: Option<u32>,
+    /// Control only: a private range in which origins may be; may be repeated
+    #[arg(long, env = "SELVEDGE_ALLOW_PRIVATE", value_name = "CIDR", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub allow_private: Vec<Range>,
+    /// Control only: a file of 64 hex digits, which seal stored keys [default: one made in --dir]
+    #[arg(long, env = "SELVEDGE_MASTER_KEY", value_name = "FILE")]
+    pub master_key: Option<PathBuf>,
+    /// Control only: file:///FOLDER or s3://BUCKET/PREFIX, for plugins [default: a folder in --dir]
+    #[arg(long, env = "SELVEDGE_OBJECT_STORE", value_name = "URL")]
+    pub object_store: Option<Url>,
+}
+
+/// A network, or one address.
+#[derive(Clone, Copy)]
+pub struct Range(pub IpNet);
+
+impl std::str::FromStr for Range {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        range.map(Self).map_err(|_| format!("{text:?} is not a range like 10.0.0.0/8"))
+    }
+}
+
+/// A list, or one string as the flag takes it.
+fn one_or_many<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: std::fmt::Display>>(
+    value: D,
+) -> Result<Vec<T>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a string or a list of strings")]
+    enum Written {
+        One(String),
+        Many(Vec<String>),
+    }
+    let text = match Written::deserialize(value)? {
+        Written::One(text) => text,
+        Written::Many(items) => items.join(","),
+    };
+    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+    items.map(|item| item.parse().map_err(serde::de::Error::custom)).collect()
+}
+
+pub struct Plan {
+    pub roles: Roles,
+    pub listen: Vec<IpAddr>,
+    pub dir: PathBuf,
+    pub name: Option<Name>,
+    pub pop: Name,
+    pub join: Option<String>,
+    pub public: Vec<IpAddr>,
+    pub link: SocketAddr,
+    pub port_offset: u16,
+    pub workers: NonZeroUsize,
+    pub cache_bytes: u64,
+    pub allow_private: Vec<IpNet>,
+    pub master_key: Option<PathBuf>,
+    pub object_store: Option<Url>,
+    /// The API is plain HTTP on loopback addresses.
+    pub plain_api: bool,
+}
+
+impl ServeArguments {
+    fn over(self, file: &TextFile) -> Result<Self> {
+        fn or<T>(own: Vec<T>, other: Vec<T>) -> Vec<T> {
+            if own.is_empty() { other } else { own }
+        }
+        let other: Self = toml_file::parse(&file.text).map_err(|error| file.error(error))?;
+        Ok(Self {
+            config: None,
+            roles: or(self.roles, other.roles),
+            listen: or(self.listen, other.listen),
+            dir: self.dir.or(other.dir.map(|path| file.resolve(path))),
+            name: self.name.or(other.name),
+            pop: self.pop.or(other.pop),
+            join: self.join.or(other.join),
+            public: or(self.public, other.public),
+            advertise: self.advertise.or(other.advertise),
+            port_offset: self.port_offset.or(other.port_offset),
+            workers: self.workers.or(other.workers),
+            cache_mb: self.cache_mb.or(other.cache_mb),
+            allow_private: or(self.allow_private, other.allow_private),
+            master_key: self.master_key.or(other.master_key.map(|path| file.resolve(path))),
+            object_store: self.object_store.or(other.object_store),
+        })
+    }
+
+    pub fn into_plan(mut self) -> Result<Plan> {
+        if let Some(path) = self.config.take() {
+            self = self.over(&TextFile::read(&path)?)?;
+        }
+        let roles: Roles = self.roles.into_iter().collect();
+        ensure!(!roles.is_empty(), "say what this node is with --roles: any of control, dns, edge and shield");
+        ensure!(!self.listen.is_empty(), "say which address to listen on with --listen");
+        let for_control = !self.allow_private.is_empty() || self.master_key.is_some() || self.object_store.is_some();
+        ensure!(
+            roles.has(Role::Control) || !for_control,
+            "--allow-private, --master-key and --object-store belong on the control node, which tells the others"
+        );
+        ensure!(
+            !roles.has(Role::Control) || self.join.is_none(),
+            "a control node starts a fleet, so it takes no --join"
+        );
+        let port_offset = self.port_offset.unwrap_or(0);
+        ensure!(port_offset.checked_add(443).is_some(), "--port-offset can be at most {}", u16::MAX - 443);
+
+        let wildcard = self.public.iter().chain(&self.advertise).find(|address| address.is_unspecified());
+        ensure!(wildcard.is_none(), "--public and --advertise take an address that others can reach, not a wildcard");
+        let concrete: Vec<_> = self.listen.iter().copied().filter(|address| !address.is_unspecified()).collect();
+        let advertise = self.advertise.or(concrete.first().or(self.public.first()).copied());
+        let advertise = advertise
+            .context("--listen is a wildcard, so say with --public or --advertise how others reach this node")?;
+        let public = if self.public.is_empty() { concrete } else { self.public };
+        ensure!(
+            !roles.has(Role::Edge) || !public.is_empty(),
+            "--listen is a wildcard, so say with --public what DNS should hand out"
+        );
+        Ok(Plan {
+            roles,
+            listen: self.listen,
+            dir: std::path::absolute(self.dir.context("say where the node keeps its state with --dir")?)?,
+            name: self.name,
+            pop: self.pop.map_or_else(|| "default".parse(), Ok)?,
+            join: self.join,
+            public,
+            link: (advertise, LINK_PORT).into(),
+            port_offset,
+            workers: self.workers.map_or_else(std::thread::available_parallelism, Ok)?,
+            cache_bytes: u64::from(self.cache_mb.unwrap_or(DEFAULT_CACHE_MB)) << 20,
+            allow_private: self.allow_private.into_iter().map(|range| range.0).collect(),
+            master_key: self.master_key,
+            object_store: self.object_store,
+            plain_api: false,
+        })
+    }
+}
+
+impl Plan {
+    pub fn join_token(&self) -> Result<JoinToken> {
+        let missing = "this node has not joined a fleet yet: pass --join with a token from `selvedge node token`";
+        Ok(self.join.as_deref().context(missing)?.parse()?)
+    }
+
+    pub fn name_or_default(&self) -> Result<Name> {
+        let role = self.roles.iter().next().map_or("node", Role::as_str);
+        let made_up = || format!("{role}-{}", self.link.ip()).replace(['.', ':'], "-").trim_end_matches('-').parse();
+        Ok(self.name.clone().map_or_else(made_up, Ok)?)
+    }
+
+    /// How this process reaches its own listeners, which behind NAT is not how others do.
+    pub fn local_address(&self) -> IpAddr {
+        reachable(self.listen[0])
+    }
+}
+
+/// An address at which a listener can be reached from this machine.
+pub fn reachable(listen: IpAddr) -> IpAddr {
+    match listen {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        address => address,
+    }
+}
