@@ -1,0 +1,117 @@
+//! Real processes on loopback addresses of their own, a scripted origin, and clients.
+
+mod client;
+mod node;
+mod origin;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+pub use client::{Answer, Visit, dig, raw};
+pub use node::{Node, Output, selvedge};
+pub use origin::{Gate, Origin, Reply, Seen};
+
+pub const HOST: &str = "www.example.test";
+pub const FRESH: &str = "Cache-Control: max-age=600";
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Every server has an address to itself, so all can use the product's real ports.
+pub fn new_address() -> IpAddr {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let number = NEXT.fetch_add(1, Relaxed);
+    Ipv4Addr::new(127, 180 + (std::process::id() % 70) as u8, (number / 250) as u8, (number % 250) as u8 + 2).into()
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A component that was built from `plugins/` for this run.
+pub fn plugin(name: &str) -> PathBuf {
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugins");
+        let built = Command::new(repository().join("scripts/build-plugins")).arg(&folder).output().unwrap();
+        assert!(built.status.success(), "cannot build the plugins:\n{}", String::from_utf8_lossy(&built.stderr));
+        folder
+    });
+    BUILT.join(format!("{name}.wasm"))
+}
+
+/// A site named `lab`, with the origin `main`. `rest` has its routes.
+pub fn site_with(origin: &Origin, rest: &str) -> String {
+    let server = origin.url();
+    format!(
+        "name = 'lab'\nhosts = ['{HOST}']\nhttps_redirect = false\n[origins.main]\nservers = ['{server}']\n{rest}\n"
+    )
+}
+
+/// `rest` continues its one route.
+pub fn site(origin: &Origin, rest: &str) -> String {
+    site_with(origin, &format!("[[routes]]\npath = '/*'\norigin = 'main'\n{rest}"))
+}
+
+/// One node with every role, and a site in front of an origin that numbers its cacheable answers.
+pub struct Lab {
+    pub node: Node,
+    pub origin: Origin,
+}
+
+impl Lab {
+    pub async fn new() -> Self {
+        Self::with(&[], "").await
+    }
+
+    pub async fn with(flags: &[&str], route: &str) -> Self {
+        let lab = Self { node: Node::control("control,dns,edge,shield", flags).await, origin: Origin::start().await };
+        lab.deploy(route).await;
+        lab
+    }
+
+    pub async fn deploy(&self, route: &str) {
+        self.node.deploy(&site(&self.origin, route)).await.ok();
+    }
+
+    pub fn get(&self, target: &str) -> Visit {
+        self.node.get(target)
+    }
+
+    pub async fn text(&self, target: &str) -> String {
+        self.get(target).await.text()
+    }
+
+    pub async fn purge(&self, how: &[&str]) {
+        self.node.purge(how).await.ok();
+    }
+}
+
+/// A process for each role, and two edges.
+pub struct Fleet {
+    pub control: Node,
+    pub dns: Node,
+    pub shield: Node,
+    pub edges: [Node; 2],
+    pub origin: Origin,
+}
+
+impl Fleet {
+    pub async fn new() -> Self {
+        let (control, origin) = (Node::control("control", &[]).await, Origin::start().await);
+        let (dns, shield) = tokio::join!(control.join("dns", "dns", "core"), control.join("shield", "shield", "core"));
+        let edges = tokio::join!(control.join("edge", "west", "west"), control.join("edge", "east", "east"));
+        control.deploy(&site(&origin, "")).await.ok();
+        Self { control, dns, shield, edges: edges.into(), origin }
+    }
+}

@@ -1,0 +1,13 @@
+mod dns;
+mod fleet;
+mod guard;
+mod marks;
+mod paths;
+mod rules;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same inputs on every run.
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,16 @@
+mod api;
+mod caching;
+mod collapsing;
+mod command_line;
+mod dns;
+mod filters;
+mod first_run;
+mod fleet;
+mod handlers;
+mod joining;
+mod origins;
+mod proxying;
+mod purging;
+mod site_file;
+mod sites;
+mod state;
