@@ -85,7 +85,10 @@ pub async fn serve_tls<S: Service>(
 async fn serve_http1<S: Service>(io: impl AsyncRead + AsyncWrite + Unpin, session: Arc<Session<S>>, drain: &Drain) {
     let service = service_fn(|request| session.clone().exchange(request));
     let mut builder = http1::Builder::new();
-    builder.max_buf_size(Audience::Public.max_head_bytes() as usize).header_read_timeout(None);
+    builder
+        .max_header_size(Audience::Public.max_head_bytes() as usize)
+        .max_buf_size(256 * 1024)
+        .header_read_timeout(None);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service));
     supervise(&session.activity, drain, |cx, wind_down| {
         if wind_down {

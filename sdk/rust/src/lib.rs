@@ -2,6 +2,8 @@
 //!
 //! A filter is a function, exported with [`request_filter!`] or [`response_filter!`]. A plugin may have one of each.
 
+#[cfg(all(feature = "allocator", target_family = "wasm", not(target_feature = "atomics")))]
+mod allocator;
 #[doc(hidden)]
 pub mod bindings;
 
@@ -111,7 +113,7 @@ macro_rules! request_filter {
                     $crate::bindings::on_request(request, $filter)
                 }
             }
-            $crate::bindings::requests::export_requests!(Exported with_types_in $crate::bindings::requests);
+    $crate::bindings::requests::export_requests!(Exported with_types_in $crate::bindings::requests);
         };
     };
 }
@@ -128,7 +130,7 @@ macro_rules! response_filter {
                     $crate::bindings::on_response(request, response, $filter)
                 }
             }
-            $crate::bindings::responses::export_responses!(Exported with_types_in $crate::bindings::responses);
+    $crate::bindings::responses::export_responses!(Exported with_types_in $crate::bindings::responses);
         };
     };
 }
