@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{Arg, ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use selvedge_model::{Name, PurgePrefix, PurgeUrl, Role, Tag};
 
 use crate::node::ServeArguments;
@@ -19,12 +19,28 @@ pub struct Arguments {
     pub command: Command,
 }
 
+impl Arguments {
+    /// A variable that is set to nothing, as templates leave them, counts as not set.
+    pub fn read() -> Self {
+        let is_blank = |name| std::env::var(name).is_ok_and(|value| value.trim().is_empty());
+        let unless_blank = move |flag: Arg| {
+            if flag.get_env().map(ToOwned::to_owned).is_some_and(is_blank) { flag.env(None) } else { flag }
+        };
+        let matches = Self::command().mut_subcommand("serve", |serve| serve.mut_args(unless_blank)).get_matches();
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run every role in one process, with a demo site
     Dev(DevArguments),
     /// Run a node of a fleet
     Serve(Box<ServeArguments>),
+    /// Write a commented site file to start from
+    Init(crate::init::InitArguments),
+    /// Sign a URL for a rule that has `signed_with`
+    Sign(crate::sign::SignArguments),
     #[command(flatten)]
     Client(ClientCommand),
 }
@@ -56,6 +72,8 @@ pub enum ClientCommand {
     },
     /// Remove objects from every cache; returns when every connected node has done so
     Purge(PurgeArguments),
+    /// Fetch a URL of one of your sites as a visitor would, and tell what each node did with the request
+    Explain(ExplainArguments),
     /// List and delete sites
     #[command(subcommand)]
     Site(SiteCommand),
@@ -92,6 +110,21 @@ pub struct PurgeArguments {
     pub soft: bool,
     #[command(flatten)]
     pub strictness: Strictness,
+}
+
+#[derive(Args)]
+pub struct ExplainArguments {
+    /// Without a scheme, it is fetched over HTTPS
+    pub url: String,
+    /// A request header, as 'Name: value'; may be repeated
+    #[arg(long, short = 'H')]
+    pub header: Vec<String>,
+    /// The visitor's address [default: 192.0.2.1]
+    #[arg(long, value_name = "IP")]
+    pub from: Option<IpAddr>,
+    /// The edge to ask [default: one that DNS names]
+    #[arg(long, value_name = "NODE")]
+    pub edge: Option<Name>,
 }
 
 #[derive(Subcommand)]

@@ -10,13 +10,14 @@ use http::HeaderValue;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use selvedge_link::storage;
 use selvedge_model::Role;
-use selvedge_net::{Drain, Listener, Request, Response, Service, Workers};
+use selvedge_model::values::Network;
+use selvedge_net::{Drain, Interim, Listener, Request, Response, Service, Workers};
 
 use crate::arguments::{DEV_DIR, DevArguments};
 use crate::client::{Api, SiteFile};
 use crate::credentials::Credentials;
 use crate::diagnostic;
-use crate::node::{self, Range, ServeArguments};
+use crate::node::{self, ServeArguments};
 
 const PORT_OFFSET: u16 = 8000;
 const ORIGIN_PORT: u16 = 8070;
@@ -29,7 +30,7 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
     let only_wildcards = listen.iter().all(IpAddr::is_unspecified);
     let serve = ServeArguments {
         roles: Role::ALL.into(),
-        allow_private: loopback.chain(listen.iter().map(|&address| Range(address.into()))).collect(),
+        allow_private: loopback.chain(listen.iter().map(|&address| Network(address.into()))).collect(),
         public: listen.iter().filter(|_| only_wildcards).map(|&wildcard| node::reachable(wildcard)).collect(),
         listen,
         dir: Some(dir.clone()),
@@ -51,7 +52,7 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
 struct DemoOrigin(Arc<AtomicU64>);
 
 impl Service for DemoOrigin {
-    async fn respond(&self, _: Request) -> Response {
+    async fn respond(&self, _: Request, _: &Interim) -> Response {
         let copy = self.0.fetch_add(1, Relaxed) + 1;
         let mut response = Response::new(format!("Hello from the demo origin. This is copy {copy}.\n").into());
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

@@ -19,7 +19,7 @@ impl TextFile {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = read_at_most(path, MAX_FILE_BYTES)?;
         let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
-            bail!("{} is not UTF-8 text, which TOML requires: save it with that encoding", path.display());
+            bail!("{} is not UTF-8 text: save it with that encoding", path.display());
         };
         Ok(Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() })
     }

@@ -5,12 +5,13 @@ mod client;
 mod credentials;
 mod dev;
 mod diagnostic;
+mod init;
 mod node;
+mod sign;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 
 use crate::arguments::{Arguments, Command};
 
@@ -18,7 +19,7 @@ use crate::arguments::{Arguments, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let command = Arguments::parse().command;
+    let command = Arguments::read().command;
     let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
         let outcome = runtime.block_on(run(command));
         // A compiler may still be at work, and nobody needs its result.
@@ -38,6 +39,8 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => node::run(arguments.into_plan()?, async |_| Ok(String::new())).await,
+        Command::Init(arguments) => init::run(&arguments),
+        Command::Sign(arguments) => sign::run(&arguments),
         Command::Client(command) => client::run(command).await,
     }
 }

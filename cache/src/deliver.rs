@@ -1,107 +1,212 @@
-//! Answering a client's conditions and range from a response that the cache has (RFC 9110, 13 and 14).
+//! Shapes a response for one client: its conditions, its range and its content coding.
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
 use http::header::{
-    CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE, ETAG, IF_MODIFIED_SINCE,
-    IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
+    ACCEPT_RANGES, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
+    COOKIE, ETAG, SET_COOKIE,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use selvedge_net::{Body, Refusal, Response, fields};
+use http::{HeaderValue, Method, StatusCode};
+use selvedge_net::{Body, Refusal, Response, Trace, fields};
 
-use crate::directives::number;
-use crate::rules::Time;
+use crate::compress::{self, Accepted, Coding};
+use crate::flights::Missing;
+use crate::range::{Wanted, is_unmodified};
+use crate::reader::Reader;
+use crate::store::Keep;
+use crate::{Cache, Key, Tier};
 
-/// Makes a 304, 206 or 416 of `response` if the request calls for one.
-#[inline]
-pub fn deliver(request: &Parts, response: &mut Response) {
-    let asks = request.headers.keys().any(|name| matches!(*name, IF_NONE_MATCH | IF_MODIFIED_SINCE | RANGE));
-    if !asks || response.status() != StatusCode::OK {
-        return;
-    }
-    if is_unmodified(&request.headers, response.headers()) {
-        *response.status_mut() = StatusCode::NOT_MODIFIED;
-        *response.body_mut() = Body::empty();
-        for name in [CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE] {
-            response.headers_mut().remove(name);
-        }
-    } else if request.method == Method::GET && range_applies(&request.headers, response.headers()) {
-        cut(&request.headers, response);
-    }
-}
+/// Stored content that is longer than this is sent as it is.
+const MAX_COMPRESSED_BYTES: u64 = 32 << 20;
 
-fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
-    fn opaque(tag: &[u8]) -> &[u8] {
-        tag.strip_prefix(b"W/").unwrap_or(tag)
-    }
-    if request.contains_key(IF_NONE_MATCH) {
-        let current = response.get(ETAG).map(|tag| opaque(tag.as_bytes()));
-        return fields::list(request, &IF_NONE_MATCH).any(|tag| tag == b"*" || Some(opaque(tag)) == current);
-    }
-    // RFC 9111, 4.3.2.
-    let modified = Time::of_field(response, &LAST_MODIFIED).or_else(|| Time::of_field(response, &DATE));
-    modified.zip(Time::of_field(request, &IF_MODIFIED_SINCE)).is_some_and(|(modified, since)| modified <= since)
-}
-
-fn range_applies(request: &HeaderMap, response: &HeaderMap) -> bool {
-    request.get(IF_RANGE).is_none_or(|validator| {
-        let strong = !validator.as_bytes().starts_with(b"W/");
-        strong && [ETAG, LAST_MODIFIED].iter().any(|name| response.get(name) == Some(validator))
-    })
-}
-
-fn cut(request: &HeaderMap, response: &mut Response) {
-    let (Some(range), Body::Whole(whole)) = (request.get(RANGE), response.body()) else { return };
-    let length = whole.len();
-    let content_range = match ByteRange::resolve(range.as_bytes(), length as u64) {
-        ByteRange::Ignored => return,
-        ByteRange::Unsatisfiable => {
-            *response = Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "The range is outside the content.").into();
-            format!("bytes */{length}")
-        }
-        ByteRange::Part { first, last } => {
-            let part = whole.slice(first as usize..=last as usize);
-            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
-            response.headers_mut().insert(CONTENT_LENGTH, part.len().into());
-            *response.body_mut() = Body::Whole(part);
-            format!("bytes {first}-{last}/{length}")
-        }
-    };
-    response.headers_mut().extend(HeaderValue::try_from(content_range).map(|value| (CONTENT_RANGE, value)));
-}
-
+/// How a response was come by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ByteRange {
-    /// The field is malformed or asks for several ranges. The whole content is a valid answer to both.
-    Ignored,
-    Unsatisfiable,
-    Part {
-        first: u64,
-        last: u64,
-    },
+pub enum Outcome {
+    Hit,
+    /// Fetched, and fit to be shared.
+    Filled,
+    /// Fetched or made for this request alone.
+    Passed,
 }
 
-impl ByteRange {
-    /// What a `Range` field means for content of `length` bytes.
-    pub fn resolve(field: &[u8], length: u64) -> Self {
-        let parse = || {
-            let (_, set) = field.split_at_checked(6).filter(|(unit, _)| unit.eq_ignore_ascii_case(b"bytes="))?;
-            let mut ranges = fields::members(set);
-            let only = ranges.next().filter(|_| ranges.next().is_none())?;
-            let end = length.checked_sub(1)?;
-            let dash = only.iter().position(|&byte| byte == b'-')?;
-            match (&only[..dash], &only[dash + 1..]) {
-                (b"", count) => Some((length.saturating_sub(number(count)?), end)),
-                (first, b"") => Some((number(first)?, end)),
-                (first, last) => {
-                    let (first, last) = (number(first)?, number(last)?);
-                    (first <= last).then_some((first, last.min(end)))
-                }
+/// A response whose head may still be changed. Its body is only there after [`Served::deliver`].
+pub struct Served {
+    pub response: Response,
+    pub outcome: Outcome,
+    stored: Option<Stored>,
+}
+
+pub(crate) struct Stored {
+    pub content: u128,
+    /// Without one, the response has the whole content.
+    pub reader: Option<Box<Reader>>,
+}
+
+impl From<Response> for Served {
+    fn from(response: Response) -> Self {
+        Self { response, outcome: Outcome::Passed, stored: None }
+    }
+}
+
+/// What is left to do for a response that has to be compressed.
+pub struct Compression {
+    coding: Coding,
+    /// Set if the result is worth storing.
+    content: Option<u128>,
+}
+
+impl Served {
+    #[inline]
+    pub(crate) fn stored(response: Response, outcome: Outcome, stored: Stored) -> Self {
+        Self { response, outcome, stored: Some(stored) }
+    }
+
+    /// Makes a 304, 206 or 416 of a stored response if the request calls for one. What was fetched for this request
+    /// alone has had that done by its origin.
+    #[inline]
+    pub fn deliver(self, request: &Parts, may_compress: bool) -> (Response, Option<Compression>) {
+        let Self { mut response, stored, .. } = self;
+        let (content, reader) = stored.map_or((None, None), |stored| (Some(stored.content), stored.reader));
+        let length = reader.as_ref().map_or_else(|| response.body().length(), |reader| reader.length());
+        let coding = if may_compress { choose_coding(request, &mut response, length, content.is_some()) } else { None };
+
+        let asks = |name: &http::HeaderName| matches!(name.as_str(), "if-none-match" | "if-modified-since" | "range");
+        let mut part = None;
+        if content.is_some() && response.status() == StatusCode::OK && request.headers.keys().any(asks) {
+            if is_unmodified(&request.headers, response.headers()) {
+                return (not_modified(response, coding.is_some()), None);
             }
-        };
-        match parse() {
-            None => Self::Ignored,
-            Some((first, _)) if first >= length => Self::Unsatisfiable,
-            Some((first, last)) => Self::Part { first, last },
+            let wanted = Wanted::given(&request.headers, response.headers()).filter(|_| request.method == Method::GET);
+            if let Some((wanted, length @ 1..)) = wanted.zip(length) {
+                let range = wanted.within(length);
+                if range.is_empty() {
+                    return (unsatisfiable(length), None);
+                }
+                mark_partial(&mut response, &range, length);
+                part = Some(range);
+            }
         }
+        let coding = coding.filter(|_| part.is_none());
+        let is_settled = reader.as_ref().is_none_or(|reader| !reader.is_arriving() && length.is_some());
+        match (reader, part, response.body_mut()) {
+            (Some(reader), part, body) => *body = reader.body(part),
+            (None, Some(part), Body::Whole(bytes)) => *bytes = bytes.slice(part.start as usize..part.end as usize),
+            _ => {}
+        }
+        (response, coding.map(|coding| Compression { coding, content: content.filter(|_| is_settled) }))
+    }
+}
+
+/// A personal response is left alone: its compressed length could give its secrets away (BREACH).
+#[inline]
+fn choose_coding(request: &Parts, response: &mut Response, length: Option<u64>, is_stored: bool) -> Option<Coding> {
+    let has_content = matches!(response.status().as_u16(), 200 | 203 | 400..);
+    if !has_content || !compress::is_compressible(response.headers(), length) || length > Some(MAX_COMPRESSED_BYTES) {
+        return None;
+    }
+    fields::vary_on(response.headers_mut(), "Accept-Encoding");
+    let may_be_personal = || {
+        [COOKIE, AUTHORIZATION].iter().any(|name| request.headers.contains_key(name))
+            || response.headers().contains_key(SET_COOKIE)
+    };
+    Accepted::of(&request.headers)
+        .best()
+        .filter(|_| (is_stored || !may_be_personal()) && !compress::forbids_change(&request.headers))
+}
+
+/// The compressed form is not the same bytes (RFC 9110, 8.8.3.3).
+fn weaken_tag(response: &mut Response) {
+    if let Some(tag) = response.headers_mut().get_mut(ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/"))
+        && let Ok(weak) = HeaderValue::try_from([b"W/", tag.as_bytes()].concat())
+    {
+        *tag = weak;
+    }
+}
+
+fn not_modified(mut response: Response, compressed: bool) -> Response {
+    (*response.status_mut(), *response.body_mut()) = (StatusCode::NOT_MODIFIED, Body::empty());
+    for name in [CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE] {
+        response.headers_mut().remove(name);
+    }
+    if compressed {
+        weaken_tag(&mut response);
+    }
+    response
+}
+
+fn unsatisfiable(length: u64) -> Response {
+    let mut response =
+        Response::from(Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "The range is outside the content."));
+    fields::set(response.headers_mut(), CONTENT_RANGE, format!("bytes */{length}").try_into().ok());
+    response
+}
+
+pub(crate) fn mark_partial(response: &mut Response, part: &Range<u64>, length: u64) {
+    *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+    response.headers_mut().insert(CONTENT_LENGTH, (part.end - part.start).into());
+    let range = format!("bytes {}-{}/{length}", part.start, part.end - 1);
+    fields::set(response.headers_mut(), CONTENT_RANGE, range.try_into().ok());
+}
+
+impl Compression {
+    /// `key` is any of the site's. If compressing fails, that was because the content broke off.
+    pub async fn apply(
+        self,
+        cache: &Arc<Cache>,
+        key: Option<&Key>,
+        request: &Parts,
+        mut response: Response,
+    ) -> Response {
+        let Self { coding, content } = self;
+        let body = std::mem::take(response.body_mut());
+        let stored = content.zip(key).map(|(content, key)| key.blob(content, coding.name()));
+        Trace::note(request, || {
+            format!(
+                "compressed with {}{}",
+                coding.name(),
+                if stored.is_some() { ", once for all visitors" } else { "" }
+            )
+        });
+        let encoded = match (stored, body) {
+            (Some(key), body) => cache.compressed(key, coding, body).await.map(Body::Whole),
+            (None, _) if request.method == Method::HEAD => Ok(Body::empty()),
+            (None, Body::Whole(bytes)) => {
+                compress::encode_whole(coding, bytes, false).await.map(Body::Whole).map_err(|_| Missing::Gone)
+            }
+            (None, body) => Ok(compress::encode_stream(coding, body)),
+        };
+        let Ok(body) = encoded else { return Refusal::new(StatusCode::BAD_GATEWAY, "The content broke off.").into() };
+        *response.body_mut() = body;
+        weaken_tag(&mut response);
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
+        headers.remove(CONTENT_LENGTH);
+        headers.remove(ACCEPT_RANGES);
+        for digest in ["content-digest", "repr-digest", "content-md5"] {
+            headers.remove(digest);
+        }
+        response
+    }
+}
+
+impl Cache {
+    async fn compressed(self: &Arc<Self>, key: Key, coding: Coding, content: Body) -> Result<Bytes, Missing> {
+        if let Some(bytes) = self.store.blob_in_memory(&key) {
+            return Ok(bytes);
+        }
+        let (cache, listed) = (self.clone(), key.clone());
+        let make = async move {
+            if let Some(bytes) = cache.store.blob(&key, Keep::Everywhere).await {
+                return Ok(bytes);
+            }
+            let content = content.read(MAX_COMPRESSED_BYTES as usize).await.map_err(|_| Missing::Gone)?;
+            let bytes = compress::encode_whole(coding, content, true).await.map_err(|_| Missing::Gone)?;
+            cache.store.put_blob(&key, bytes.clone(), Keep::Everywhere).await;
+            Ok(bytes)
+        };
+        self.make_once(Tier::Edge, listed, make).await
     }
 }

@@ -1,236 +1,369 @@
-//! What happens when there is no hit: join a fetch, lead one, or go alone.
+//! What happens short of a plain hit: use what is stored, join a fetch, lead one, or go alone.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use bytes::Bytes;
-use http::header::{
-    AGE, AUTHORIZATION, DATE, ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, LAST_MODIFIED,
-    RANGE,
-};
+use async_trait::async_trait;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_LOCATION, LOCATION, RANGE};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
-use http_body::Body as _;
-use selvedge_net::{Body, Refusal, Response};
+use selvedge_model::rule::Shared;
+use selvedge_net::{Body, Refusal, Response, Trace};
 
-use crate::flights::{Content, FlightKey, Landing, Pilot, Seat};
-use crate::memory::Entry;
-use crate::object::{Head, Object};
-use crate::rules::{Exchange, Time};
+use crate::deliver::{Outcome, Served, Stored};
+use crate::fill::Fill;
+use crate::flights::{FlightKey, Landing, Missing, Pilot, Seat};
+use crate::object::{Content, Object};
+use crate::range::{SLICE, Wanted, is_unmodified};
+use crate::reader::Reader;
+use crate::rules::{Standing, Time, Wishes, confirms};
 use crate::spool::Spool;
 use crate::status::{Then, Why};
-use crate::{Cache, Key, Outcome, Purged, Scope, Tier};
+use crate::store::{Entry, Keep};
+use crate::vary::Variant;
+use crate::{Cache, Key, Policy, Scope, Tier};
 
-/// How many fetches of others a request waits for before it goes alone.
-const MAX_WAITS: usize = 3;
+/// How often a request tries what others have fetched before it goes alone.
+const MAX_TRIES: usize = 3;
 
 /// Where the cache gets a response from: a parent, an origin or a handler.
-pub trait Source: Send + Sync + 'static {
-    /// `fill` is set if the response might be stored, and then there is no body.
-    fn fetch(
-        &self,
-        request: &Parts,
-        body: Body,
-        fill: Option<(&Key, Tier)>,
-    ) -> impl Future<Output = Result<Response, Refusal>> + Send;
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// `fill` is set if the response is likely to be stored, and then there is no body.
+    async fn fetch(&self, request: &Parts, body: Body, fill: Option<&Fetch>) -> Result<Response, Refusal>;
+
+    /// The tier that this node is for `key`, which is at least the one that the request came for.
+    fn tier(&self, _key: &Key, _at_least: Tier) -> Tier {
+        Tier::Shield
+    }
+
+    /// Tells the caches above that a write has changed the fetch's key.
+    async fn invalidate(&self, _fetch: &Fetch) {}
 }
 
 /// One request's way through the cache.
-pub struct Fetch<S> {
+#[derive(Clone)]
+pub struct Fetch {
     pub cache: Arc<Cache>,
     pub scope: Arc<Scope>,
-    pub source: Arc<S>,
+    pub policy: Arc<Policy>,
+    pub source: Arc<dyn Source>,
     pub key: Key,
     pub tier: Tier,
 }
 
-type Fetched = Result<(Response, Outcome), Refusal>;
-
-/// What the cache has for a request, short of a hit.
-struct Miss {
-    entry: Option<Arc<Entry>>,
-    /// A copy that the source may confirm.
-    stale: Option<Arc<Object>>,
-    why: Why,
+/// What the cache has for a request.
+pub(crate) struct Found {
+    pub entry: Option<Arc<Entry>>,
+    /// The variant for the request, unless that is void.
+    pub object: Option<(Object, Standing)>,
+    pub why: Why,
 }
 
-/// Why the cache has nothing to do with a request, if so. A body could change the answer, and is not in the key.
+/// Why the cache has nothing to do with a request, if so. A body or another method could change the answer, and they
+/// are not in the key.
 #[inline]
-pub(crate) fn bypass(request: &Parts, body: &Body) -> Option<Why> {
+pub(crate) fn bypass(policy: &Policy, request: &Parts, body: &Body) -> Option<Why> {
     if !matches!(request.method, Method::GET | Method::HEAD) {
         return Some(Why::Method);
     }
-    let for_the_origin = request.headers.keys().any(|name| matches!(*name, IF_MATCH | IF_UNMODIFIED_SINCE));
-    (for_the_origin || !body.is_empty()).then_some(Why::Bypass)
+    let for_the_origin = |name: &http::HeaderName| {
+        matches!(
+            name.as_str(),
+            "if-match" | "if-unmodified-since" | "x-http-method" | "x-http-method-override" | "x-method-override"
+        )
+    };
+    (policy.rule.bypass || !body.is_empty() || request.headers.keys().any(for_the_origin)).then_some(Why::Bypass)
 }
 
-impl<S: Source> Fetch<S> {
+impl Fetch {
     /// `request` is as the source will get it.
-    pub async fn run(self, request: &Parts, body: Body) -> Fetched {
-        if let Some(why) = bypass(request, &body) {
+    pub async fn run(mut self, request: &Parts, body: Body) -> Result<Served, Refusal> {
+        if let Some(why) = bypass(&self.policy, request, &body) {
+            Trace::note(request, || "cache: bypassed, for the request's method or fields or by a rule".to_owned());
             return self.pass(request, body, why).await;
         }
-        let has = |name| request.headers.contains_key(name);
-        // Nobody should wait for an answer that is likely to be partial or personal.
-        let collapses = !has(RANGE) && (!has(AUTHORIZATION) || self.scope.sharing.authorized);
-        let (mut variant, mut waits) = (None, 0);
-        loop {
-            let miss = match self.look(request) {
-                Ok(hit) => return Ok((hit, Outcome::Hit)),
-                Err(miss) if request.method == Method::HEAD => return self.pass(request, body, miss.why).await,
-                Err(miss) => miss,
-            };
-            let entry = miss.entry.as_deref();
-            if !collapses || waits >= MAX_WAITS || entry.is_some_and(|entry| entry.is_unshared(Time::now())) {
-                return self.ask(request, miss, None, collapses).await;
+        let (wishes, mut expected) = (Wishes::of(&self.policy.rule, &request.headers), None);
+        let at_least = self.tier;
+        for tries in 0.. {
+            let mut found = self.find(request, &wishes).await;
+            let unshared = found.entry.as_ref().is_some_and(|entry| entry.is_unshared(Time::now()));
+            let is_whole_hit =
+                matches!(found.object, Some((Object { content: Content::Whole(_), .. }, Standing::Usable)));
+            if !is_whole_hit {
+                self.tier = self.source.tier(&self.key, at_least);
             }
-            let stored = entry.and_then(|entry| entry.variants.first());
-            let expected = variant.take().or_else(|| Some(stored?.head.variant.sibling(&request.headers)));
-            let key = FlightKey { tier: self.tier, key: self.key.clone(), variant: expected.unwrap_or_default() };
+            if let Some(served) = self.reuse(request, &mut found).await? {
+                return Ok(served);
+            } else if wishes.has(|says| says.only_if_cached) {
+                return Err(Refusal::new(StatusCode::GATEWAY_TIMEOUT, "The content is not cached."));
+            } else if request.method == Method::HEAD {
+                return self.head(request, found).await;
+            }
+            // Nobody should wait for an answer that is likely to be personal, and no parent be asked for one.
+            let personal =
+                request.headers.contains_key(AUTHORIZATION) && !self.policy.rule.share.contains(&Shared::Authorized);
+            let (direct, typical) = (unshared || personal, !personal && wishes.0.is_none());
+            let Some(key) = self
+                .flight(request, &found, expected.take())
+                .filter(|_| !direct && !wishes.are_particular() && tries < MAX_TRIES)
+            else {
+                return Fill { fetch: self, found, pilot: None, direct, typical }.run(request).await;
+            };
             let mut flight = match self.cache.flights.board(key.clone()) {
-                Seat::Pilot(pilot) => return self.lead(request, pilot).await,
+                Seat::Pilot(pilot) => match self.lead(request, &wishes, pilot, &found) {
+                    Some(task) => {
+                        return task.await.unwrap_or_else(|_| {
+                            Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "The fetch failed."))
+                        });
+                    }
+                    None => continue,
+                },
                 Seat::Passenger(flight) => flight,
             };
-            waits += 1;
+            Trace::note(request, || "cache: waiting for another request's fetch".to_owned());
             match flight.landing().await {
-                Landing::TimedOut(refusal) => return Err(refusal),
-                Landing::Unshared => waits = MAX_WAITS,
-                Landing::Shared(head, _) if !head.suits(&request.headers) => {
-                    variant = Some(head.variant.sibling(&request.headers));
-                }
-                Landing::Shared(head, content) => match self.share(&head, &content, miss.why) {
-                    Some(response) => return Ok((response, Outcome::Filled)),
-                    None => self.cache.flights.close(&key, &flight),
+                Landing::Shared(object, spool) => match self.share(request, &wishes, &found, &object, spool).await? {
+                    Ok(served) => return Ok(served),
+                    Err(Some(variant)) => expected = Some(variant),
+                    Err(None) => self.cache.flights.close(&key, &flight),
                 },
+                Landing::Failed(_) if let Some(stale) = self.instead_of_error(request, &found).await => {
+                    return Ok(stale);
+                }
+                Landing::Failed(Some(refusal)) => return Err(refusal),
+                Landing::Failed(None) | Landing::Unshared => {
+                    return Fill { fetch: self, found, pilot: None, direct: true, typical }.run(request).await;
+                }
             }
         }
+        unreachable!("the last try goes alone")
     }
 
-    fn look(&self, request: &Parts) -> Result<Response, Miss> {
-        let (entry, now) = (self.cache.memory.get(&self.key), Time::now());
-        let stored = entry.as_ref().and_then(|entry| entry.select(&request.headers));
-        let (stale, why) = match stored {
-            Some(object) if object.head.is_usable(&self.scope, &self.key, now) => {
-                return Ok(object.respond(self.tier, now));
-            }
-            Some(object) if object.head.purged(&self.scope, &self.key) < Purged::Hard => {
-                (Some(object.clone()), Why::Stale)
-            }
-            None if entry.as_ref().is_some_and(|entry| !entry.variants.is_empty()) => (None, Why::VaryMiss),
-            _ => (None, Why::UriMiss),
+    async fn find(&self, request: &Parts, wishes: &Wishes) -> Found {
+        let (entry, place) = match self.cache.store.in_memory(&self.key) {
+            Some(entry) => (Some(entry), "memory"),
+            None => (self.cache.store.on_disk(&self.key, &self.cache.status).await, "disk"),
         };
-        Err(Miss { entry, stale, why })
-    }
-
-    async fn pass(&self, request: &Parts, body: Body, why: Why) -> Fetched {
-        let mut response = self.source.fetch(request, body, None).await?;
-        // RFC 9111, 4.4.
-        if !request.method.is_safe() && response.status().as_u16() < 400 {
-            self.cache.memory.remove(&self.key);
-        }
-        self.cache.status.note(response.headers_mut(), why, Then::Passed);
-        Ok((response, Outcome::Passed))
-    }
-
-    /// The response to another request's fetch, unless it was purged or went stale meanwhile.
-    fn share(&self, head: &Head, content: &Content, why: Why) -> Option<Response> {
         let now = Time::now();
-        let body = head.is_usable(&self.scope, &self.key, now).then(|| content.body())??;
-        let mut response = head.respond(&head.headers, self.tier, body);
-        response.headers_mut().insert(AGE, head.terms.age_in_seconds(now).into());
-        self.cache.status.note(response.headers_mut(), why, Then::Collapsed);
-        Some(response)
-    }
-
-    /// Fetches in a task of its own, which goes on for the others if this client leaves.
-    async fn lead(self, request: &Parts, pilot: Pilot) -> Fetched {
-        // The previous flight may have been stored between our look and our boarding.
-        let miss = match self.look(request) {
-            Ok(hit) => return Ok((hit, Outcome::Hit)),
-            Err(miss) => miss,
-        };
-        let request = request.clone();
-        let task = tokio::spawn(async move { self.ask(&request, miss, Some(pilot), true).await });
-        task.await.unwrap_or_else(|_| Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "The fetch failed.")))
-    }
-
-    /// `typical` says that other requests for the URL would get the same kind of answer.
-    async fn ask(self, request: &Parts, miss: Miss, pilot: Option<Pilot>, typical: bool) -> Fetched {
-        let (last_purge, sent) = (self.scope.marks.newest(), Time::now());
-        let (mut response, why) = self.exchange(request, &miss, pilot.is_some()).await.inspect_err(|refusal| {
-            if let Some(pilot) = pilot.as_ref().filter(|_| refusal.status == StatusCode::GATEWAY_TIMEOUT) {
-                pilot.land(Landing::TimedOut(refusal.clone()));
+        let object = entry.as_ref().and_then(|entry| entry.select(&self.policy.rule, &request.headers));
+        let object = object.map(|object| (object.clone(), object.head.standing(&self.scope, &self.key, wishes, now)));
+        let (why, verdict) = match object.as_ref().map(|(_, standing)| standing) {
+            Some(Standing::Usable) => (Why::Partial, "hit"),
+            Some(Standing::Lapsed) => (Why::Stale, "stale, but usable while it is revalidated"),
+            Some(Standing::Stale) => (Why::Stale, "stale"),
+            Some(Standing::Unwanted) => (Why::Request, "fresh, but the request's Cache-Control wants a newer copy"),
+            Some(Standing::Void) => (Why::UriMiss, "miss, because it was purged"),
+            None if entry.as_ref().is_some_and(|entry| !entry.variants.is_empty()) => {
+                (Why::VaryMiss, "miss: what is stored is for other request headers")
             }
-        })?;
-        let (status, received, length) = (response.status(), Time::now(), response.body().size_hint().exact());
-        let exchange = Exchange { request: &request.headers, status, response: response.headers(), sent, received };
-        let fits = length.is_none_or(|length| length <= self.cache.budget.per_object as u64);
-        let terms = exchange.terms(self.scope.sharing).filter(|_| fits);
-        let shared = terms.is_some_and(|terms| terms.is_fresh(received));
-        if !shared && typical && status != StatusCode::NOT_MODIFIED {
-            self.cache.memory.mark_unshared(&self.key, miss.entry.as_deref(), received);
-        }
-        let pilot = pilot.filter(|_| shared);
-        let Some(terms) = terms else {
-            self.cache.status.note(response.headers_mut(), why, Then::Passed);
-            return Ok((response, Outcome::Passed));
+            None => (Why::UriMiss, "miss: nothing is stored"),
         };
-        let mut head = Head::new(&exchange, terms, last_purge);
-        // RFC 9110, 6.6.1.
-        if let Ok(date) = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now())) {
-            head.headers.entry(DATE).or_insert(date);
-        }
-        let mut answer = head.respond(&head.headers, self.tier, Body::empty());
-        self.cache.status.note(answer.headers_mut(), why, Then::Stored);
-        *answer.body_mut() = self.store(Arc::new(head), response.into_body(), pilot);
-        Ok((answer, Outcome::Filled))
+        Trace::note(request, || match object.as_ref().map(|(object, _)| object.head.facts.terms) {
+            Some(terms) => format!(
+                "cache: {verdict} (in {place}, {} s old, fresh for {} s)",
+                terms.age_in_seconds(now),
+                terms.lifetime_in_seconds()
+            ),
+            None => format!("cache: {verdict}"),
+        });
+        Found { entry, object: object.filter(|(_, standing)| *standing != Standing::Void), why }
     }
 
-    /// Asks the source, and turns its confirmation of our stale copy into a whole response.
-    async fn exchange(&self, request: &Parts, miss: &Miss, for_others: bool) -> Result<(Response, Why), Refusal> {
-        let validators = miss.stale.iter().filter(|stale| stale.head.status == StatusCode::OK).flat_map(|stale| {
-            let pairs = [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)];
-            pairs.into_iter().filter_map(|(from, to)| Some((to, stale.head.headers.get(from)?.clone())))
-        });
-        let validators: Vec<_> = validators.collect();
-        let revalidating = miss.stale.as_ref().filter(|_| !validators.is_empty());
-        // The client's own conditions could bring a 304, which would fill nothing.
-        let ours = (for_others || revalidating.is_some()).then(|| {
-            let mut ours = request.clone();
-            ours.headers.remove(IF_NONE_MATCH);
-            ours.headers.remove(IF_MODIFIED_SINCE);
-            ours.headers.extend(validators);
-            ours
-        });
-        let fill = Some((&self.key, self.tier));
-        let response = self.source.fetch(ours.as_ref().unwrap_or(request), Body::empty(), fill).await?;
-        Ok(match revalidating.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
-            Some(stale) => (stale.confirmed(response.into_parts().0.headers), Why::Revalidated),
-            None => (response, miss.why),
+    /// Serves what was found, if that may be used without asking first.
+    async fn reuse(&self, request: &Parts, found: &mut Found) -> Result<Option<Served>, Refusal> {
+        let Some((object, standing @ (Standing::Usable | Standing::Lapsed))) = &found.object else { return Ok(None) };
+        let member = if *standing == Standing::Lapsed { &self.cache.status.lapsed_hit } else { &self.cache.status.hit };
+        let Some(served) = self.serve(request, object, None, member, Outcome::Hit).await? else {
+            (found.object, found.why) = (None, Why::Partial);
+            return Ok(None);
+        };
+        if *standing == Standing::Lapsed
+            && let Some(key) = self.flight(request, found, None)
+            && let Seat::Pilot(pilot) = self.cache.flights.board(key)
+        {
+            let mut refresh = request.clone();
+            (refresh.method, refresh.extensions) = (Method::GET, http::Extensions::new());
+            self.lead(&refresh, &Wishes::default(), pilot, found);
+        }
+        Ok(Some(served))
+    }
+
+    /// `None` for a range whose start is not known before the length is.
+    fn flight(&self, request: &Parts, found: &Found, expected: Option<Variant>) -> Option<FlightKey> {
+        let slice = match Wanted::of(&request.headers) {
+            Some(Wanted::From { first, .. }) => Some(first / SLICE),
+            _ if request.headers.contains_key(RANGE) && found.object.is_none() => return None,
+            _ => None,
+        };
+        let stored = || Some(found.entry.as_ref()?.variants.first()?.head.facts.variant.sibling(&request.headers));
+        Some(FlightKey {
+            tier: self.tier,
+            key: self.key.clone(),
+            variant: expected.or_else(stored).unwrap_or_default(),
+            slice,
         })
     }
 
-    /// Starts storing `body`, and returns a copy of it that can be read as it arrives.
-    fn store(self, head: Arc<Head>, body: Body, pilot: Option<Pilot>) -> Body {
-        let content = match &body {
-            Body::Whole(bytes) => Content::Whole(bytes.clone()),
-            Body::Stream(_) => Content::Arriving(Spool::new(body.size_hint().exact())),
-        };
-        let copy = content.body().expect("a new spool has its start");
-        if let Some(pilot) = &pilot {
-            pilot.land(Landing::Shared(head.clone(), content.clone()));
+    /// Fetches in a task of its own, which goes on for the others if this client leaves. `None` if the previous
+    /// flight was stored between our look and our boarding.
+    fn lead(
+        &self,
+        request: &Parts,
+        wishes: &Wishes,
+        pilot: Pilot,
+        found: &Found,
+    ) -> Option<tokio::task::JoinHandle<Result<Served, Refusal>>> {
+        let entry = self.cache.store.in_memory(&self.key);
+        let newest = entry.as_ref().and_then(|entry| entry.select(&self.policy.rule, &request.headers));
+        let seen = found.entry.as_ref().and_then(|entry| entry.select(&self.policy.rule, &request.headers));
+        if newest.is_some_and(|newest| seen.is_none_or(|seen| !Arc::ptr_eq(&seen.head, &newest.head))) {
+            return None;
         }
-        let budget = self.cache.budget.clone();
-        let settle = move |bytes: Option<Bytes>| {
-            if let Some(bytes) = bytes.filter(|_| head.purged(&self.scope, &self.key) < Purged::Hard) {
-                self.cache.memory.put(&self.key, Object::new(head, bytes, &self.cache.status));
+        let found =
+            Found { entry: entry.or_else(|| found.entry.clone()), object: found.object.clone(), why: found.why };
+        let fill = Fill { fetch: self.clone(), found, pilot: Some(pilot), direct: false, typical: wishes.0.is_none() };
+        let request = request.clone();
+        Some(tokio::spawn(async move { fill.run(&request).await }))
+    }
+
+    /// The response to another request's fetch. Otherwise the variant to wait for, if that was the trouble.
+    async fn share(
+        &self,
+        request: &Parts,
+        wishes: &Wishes,
+        found: &Found,
+        object: &Object,
+        spool: Option<Arc<Spool>>,
+    ) -> Result<Result<Served, Option<Variant>>, Refusal> {
+        let facts = &object.head.facts;
+        if !facts.variant.matches(&request.headers) {
+            return Ok(Err(Some(facts.variant.sibling(&request.headers))));
+        }
+        let usable = facts.terms.allow(&self.policy.rule, &request.headers)
+            && matches!(
+                object.head.standing(&self.scope, &self.key, wishes, Time::now()),
+                Standing::Usable | Standing::Lapsed
+            )
+            && found.entry.as_ref().is_none_or(|entry| facts.sent >= entry.invalidated);
+        if !usable {
+            return Ok(Err(None));
+        }
+        let member = self.cache.status.forwarded(found.why, Then::Collapsed);
+        Ok(self.serve(request, object, spool, member, Outcome::Filled).await?.ok_or(None))
+    }
+
+    pub(crate) async fn instead_of_error(&self, request: &Parts, found: &Found) -> Option<Served> {
+        let (wishes, (stale, _)) = (Wishes::of(&self.policy.rule, &request.headers), found.object.as_ref()?);
+        let standing = stale.head.standing(&self.scope, &self.key, &wishes, Time::now());
+        (standing != Standing::Void && stale.head.facts.terms.covers_error(&wishes, Time::now())).then_some(())?;
+        Trace::note(request, || "cache: the stale copy stands in for the error".to_owned());
+        self.serve(request, stale, None, self.cache.status.forwarded(found.why, Then::StaleIfError), Outcome::Hit)
+            .await
+            .ok()?
+    }
+
+    /// Where the content of an object of this length goes.
+    pub(crate) fn keep(&self, length: Option<u64>) -> Keep {
+        let large = length > Some(self.cache.store.memory_bytes / 16);
+        match (self.tier, large) {
+            (Tier::Edge, false) => Keep::InMemory,
+            (Tier::Edge, true) => Keep::Nowhere,
+            (_, false) => Keep::Everywhere,
+            (_, true) => Keep::OnDisk,
+        }
+    }
+
+    /// `None` if its content turns out to be gone.
+    pub(crate) async fn serve(
+        &self,
+        request: &Parts,
+        object: &Object,
+        spool: Option<Arc<Spool>>,
+        member: &HeaderValue,
+        outcome: Outcome,
+    ) -> Result<Option<Served>, Refusal> {
+        let (head, mut stored) = (&object.head, Stored { content: object.head.facts.content, reader: None });
+        let (length, spool) = match &object.content {
+            Content::Whole(bytes) => {
+                return Ok(Some(Served::stored(
+                    head.respond(member, Time::now()).map(|_| bytes.clone().into()),
+                    outcome,
+                    stored,
+                )));
             }
-            drop(pilot);
+            Content::Sliced { length, spool: own } => (*length, spool.or_else(|| own.upgrade())),
         };
-        match content {
-            Content::Whole(bytes) => settle(Some(bytes)),
-            Content::Arriving(spool) => drop(tokio::spawn(async move { spool.fill(body, &budget, settle).await })),
+        let reader = Reader::new(self, request, head.clone(), length, spool.as_ref(), self.keep(length));
+        let Some(mut reader) = reader else { return Ok(None) };
+        let wanted = Wanted::given(&request.headers, &head.headers)
+            .zip(length)
+            .map_or(0..1, |(wanted, length)| wanted.within(length));
+        let needs_bytes =
+            request.method == Method::GET && !wanted.is_empty() && !is_unmodified(&request.headers, &head.headers);
+        let (member, outcome) = match if needs_bytes { reader.prepare(wanted.start).await } else { Ok(false) } {
+            Ok(true) if outcome == Outcome::Hit => {
+                (self.cache.status.forwarded(Why::Partial, Then::Stored), Outcome::Filled)
+            }
+            Ok(_) => (member, outcome),
+            Err(Missing::Gone) => return Ok(None),
+            Err(Missing::Failed(refusal)) => return Err(refusal),
+        };
+        stored.reader = Some(Box::new(reader));
+        Ok(Some(Served::stored(head.respond(member, Time::now()), outcome, stored)))
+    }
+
+    async fn pass(&self, request: &Parts, body: Body, why: Why) -> Result<Served, Refusal> {
+        let mut response = self.source.fetch(request, body, None).await?;
+        // RFC 9111, 4.4.
+        if !request.method.is_safe() && response.status().as_u16() < 400 && !self.policy.rule.bypass {
+            let named = [LOCATION, CONTENT_LOCATION]
+                .map(|name| self.key.referring_to(response.headers().get(name)?.to_str().ok()?));
+            for key in [self.key.clone()].into_iter().chain(named.into_iter().flatten()) {
+                Self { key, ..self.clone() }.invalidate().await;
+            }
         }
-        copy
+        self.cache.status.note(response.headers_mut(), why, Then::Passed);
+        Ok(response.into())
+    }
+
+    /// Drops the key's objects here and in the caches above.
+    pub async fn invalidate(mut self) {
+        self.cache.store.invalidate(&self.key);
+        self.tier = self.source.tier(&self.key, self.tier);
+        self.source.invalidate(&self).await;
+    }
+
+    /// The answer to a HEAD freshens the stored response, or shows it to be out of date (RFC 9111, 4.3.5).
+    async fn head(self, request: &Parts, found: Found) -> Result<Served, Refusal> {
+        let (last_purge, sent) = (self.scope.marks.newest(), found.now());
+        let answer = self.pass(request, Body::empty(), found.why).await;
+        if answer.as_ref().map_or(true, |served| served.response.status().is_server_error())
+            && let Some(stale) = self.instead_of_error(request, &found).await
+        {
+            return Ok(stale);
+        }
+        let served = answer?;
+        if let Some((stale, _)) = found.object.clone().filter(|_| served.response.status() == StatusCode::OK) {
+            let fields = served.response.headers();
+            let same_length =
+                fields.get(CONTENT_LENGTH).is_none_or(|length| Some(length) == stale.length().map(Into::into).as_ref());
+            if stale.head.status() == StatusCode::OK && same_length && confirms(&stale.head.headers, fields) {
+                let fill = Fill { fetch: self, found, pilot: None, direct: true, typical: false };
+                return fill.confirmed(request, &stale, served.response, (last_purge, sent)).await;
+            }
+            self.cache.store.forget(&self.key, stale.head.facts.content);
+        }
+        Ok(served)
+    }
+}
+
+impl Found {
+    pub fn take(&mut self) -> Self {
+        Self { entry: self.entry.take(), object: self.object.take(), why: self.why }
+    }
+
+    /// When a fetch that begins now counts as sent: never before a write that this node has already seen.
+    pub fn now(&self) -> Time {
+        Time::now().max(self.entry.as_ref().map(|entry| entry.invalidated).unwrap_or_default())
     }
 }

@@ -4,46 +4,37 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use http::StatusCode;
 use parking_lot::Mutex;
-use selvedge_net::{Body, Refusal};
+use selvedge_net::Refusal;
 use tokio::sync::watch;
 
-use crate::object::Head;
+use crate::object::Object;
 use crate::spool::Spool;
 use crate::vary::Variant;
-use crate::{Key, Tier};
+use crate::{Cache, Key, Tier};
 
-/// The tier is part of it, so that a node that holds two roles cannot wait for itself.
+/// The tier is part of it, so that nodes that disagree about an owner cannot wait for each other.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct FlightKey {
     pub tier: Tier,
     pub key: Key,
     pub variant: Variant,
+    /// For a range request, the slice that it starts in.
+    pub slice: Option<u64>,
 }
 
 /// What a fetch has for those who waited.
 #[derive(Clone)]
 pub(crate) enum Landing {
-    Shared(Arc<Head>, Content),
+    /// With the spool of its body, if that is still arriving.
+    Shared(Object, Option<Arc<Spool>>),
     /// Each of them has to ask for itself.
     Unshared,
-    /// They have waited as long as they would have alone.
-    TimedOut(Refusal),
-}
-
-#[derive(Clone)]
-pub(crate) enum Content {
-    Whole(Bytes),
-    Arriving(Arc<Spool>),
-}
-
-impl Content {
-    pub fn body(&self) -> Option<Body> {
-        match self {
-            Self::Whole(bytes) => Some(Body::Whole(bytes.clone())),
-            Self::Arriving(spool) => spool.reader(),
-        }
-    }
+    /// The source failed. With a refusal, they have waited as long as they would have alone.
+    Failed(Option<Refusal>),
 }
 
 #[derive(Clone)]
@@ -100,5 +91,43 @@ impl Pilot {
 impl Drop for Pilot {
     fn drop(&mut self) {
         self.flights.close(&self.key, &Flight(self.sender.subscribe()));
+    }
+}
+
+/// Why a slice or a compressed form cannot be had.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Missing {
+    #[error("the content has changed or is no longer stored")]
+    Gone,
+    #[error(transparent)]
+    Failed(#[from] Refusal),
+}
+
+pub(crate) type Making = Shared<BoxFuture<'static, Result<Bytes, Missing>>>;
+
+/// The slices that are being fetched and the compressed forms that are being made.
+#[derive(Default)]
+pub(crate) struct Blobs(Mutex<HashMap<(Tier, Key), Making>>);
+
+impl Cache {
+    /// Runs `make` in a task of its own, unless somebody is already making the same.
+    pub(crate) fn make_once(
+        self: &Arc<Self>,
+        tier: Tier,
+        key: Key,
+        make: impl Future<Output = Result<Bytes, Missing>> + Send + 'static,
+    ) -> Making {
+        let (cache, listed) = (self.clone(), (tier, key));
+        let start = |listed: &(Tier, Key)| {
+            let listed = listed.clone();
+            let task = tokio::spawn(async move {
+                let made = std::panic::AssertUnwindSafe(make).catch_unwind().await;
+                cache.blobs.0.lock().remove(&listed);
+                made.ok()
+            });
+            let lost = || Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "The fetch failed.").into());
+            task.map(move |ended| ended.ok().flatten().unwrap_or_else(lost)).boxed().shared()
+        };
+        self.blobs.0.lock().entry(listed).or_insert_with_key(start).clone()
     }
 }

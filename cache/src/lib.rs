@@ -1,77 +1,83 @@
 //! The shared HTTP cache that edges and shields both use.
 //!
-//! [`Cache::hit`] is the fast path. [`Fetch::run`] is everything else. The rules of RFC 9111 are pure functions in
-//! [`rules`], and take the time as an argument.
+//! [`Cache::hit`] is the fast path, [`Fetch::run`] is everything else, and [`Served::deliver`] shapes the result for
+//! one client. What RFC 9111 decides is in [`rules`] and [`range`], as pure functions that take the time.
 
+mod compress;
 mod deliver;
 mod directives;
 mod fetch;
+mod fill;
 mod flights;
 mod key;
 mod marks;
-mod memory;
 mod object;
+pub mod range;
+mod reader;
 pub mod rules;
 mod spool;
 mod status;
+mod store;
 mod vary;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::request::Parts;
 use selvedge_model::Name;
-use selvedge_net::{Body, Response};
+use selvedge_net::Body;
 
-pub use deliver::{ByteRange, deliver};
+pub use deliver::{Compression, Outcome, Served};
 pub use fetch::{Fetch, Source};
-pub use key::{Key, Scope};
+pub use key::{Key, Policy, Scope};
 pub use marks::{Marks, Purged};
 pub use object::is_tag_field;
 
 /// Where in the chain of caches a request is. It only ever moves upward.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Tier {
+    /// Another edge of the PoP owns the object.
     Edge,
+    /// This edge owns it, and a shield is above.
+    Owner,
+    /// Only the origin is above.
     Shield,
 }
 
-/// How a response was come by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Hit,
-    /// Fetched, and stored or on its way into the cache.
-    Filled,
-    /// Fetched for this request alone.
-    Passed,
+pub struct Sizes {
+    pub memory: u64,
+    /// A folder of its own, and how many bytes to use there.
+    pub disk: Option<(PathBuf, u64)>,
 }
 
 pub struct Cache {
-    memory: memory::Memory,
+    store: store::Store,
     flights: Arc<flights::Flights>,
-    budget: Arc<spool::Budget>,
+    blobs: flights::Blobs,
     status: status::Status,
 }
 
 impl Cache {
     /// `node` goes into `Cache-Status`.
-    pub fn new(node: &Name, capacity: u64) -> Arc<Self> {
-        Arc::new(Self {
-            memory: memory::Memory::new(capacity),
-            flights: Arc::default(),
-            budget: Arc::new(spool::Budget::of_cache(capacity)),
-            status: status::Status::new(node),
-        })
+    pub async fn open(node: &Name, sizes: Sizes) -> Arc<Self> {
+        let (store, status) = (store::Store::open(sizes).await, status::Status::new(node));
+        Arc::new(Self { store, flights: Arc::default(), blobs: flights::Blobs::default(), status })
     }
 
-    /// The stored response, if a visitor may have it as it is.
+    /// A fresh response that is whole in memory, for a request with nothing unusual about it.
     #[inline]
-    pub fn hit(&self, scope: &Scope, key: &Key, request: &Parts, body: &Body) -> Option<Response> {
-        if fetch::bypass(request, body).is_some() {
+    pub fn hit(&self, scope: &Scope, policy: &Policy, key: &Key, request: &Parts, body: &Body) -> Option<Served> {
+        if fetch::bypass(policy, request, body).is_some() || !request.extensions.is_empty() {
             return None;
         }
-        let entry = self.memory.get(key)?;
-        let object = entry.select(&request.headers)?;
-        let now = rules::Time::now();
-        object.head.is_usable(scope, key, now).then(|| object.respond(Tier::Edge, now))
+        let (entry, now) = (self.store.in_memory(key)?, rules::Time::now());
+        let object = entry.select(&policy.rule, &request.headers)?;
+        let fresh = object.head.standing(scope, key, &rules::Wishes::of(&policy.rule, &request.headers), now);
+        (fresh == rules::Standing::Usable).then(|| object.hit(now))?
+    }
+
+    /// Returns when all that was stored has reached the disk.
+    pub async fn close(&self) {
+        self.store.close().await;
     }
 }

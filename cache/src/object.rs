@@ -1,132 +1,168 @@
 //! A stored response.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use http::header::{AGE, AUTHORIZATION, CONTENT_LENGTH, SET_COOKIE};
+use http::header::{ACCEPT_RANGES, AGE, CONTENT_LENGTH, TRAILER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use selvedge_model::Tag;
-use selvedge_net::{Body, Response};
+use selvedge_net::{Body, Response, fields};
+use serde::{Deserialize, Serialize};
 
-use crate::rules::{Exchange, Terms, Time};
+use crate::deliver::{Outcome, Served, Stored};
+use crate::rules::{Standing, Terms, Time, Wishes, strong_validator};
+use crate::spool::Spool;
 use crate::status::{CACHE_STATUS, Status};
 use crate::vary::Variant;
-use crate::{Key, Purged, Scope, Tier};
+use crate::{Key, Purged, Scope};
 
 /// Whether a field lists purge tags. Those are for caches, and visitors do not get them.
 pub fn is_tag_field(name: &HeaderName) -> bool {
     matches!(name.as_str(), "surrogate-key" | "cache-tag")
 }
 
-/// All that is known of a response before its body has arrived.
-pub(crate) struct Head {
-    pub status: StatusCode,
-    /// Without the tag fields.
-    pub headers: HeaderMap,
-    tags: Box<[(HeaderName, HeaderValue)]>,
+/// What the cache knows about a response besides its fields and its content.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Facts {
+    pub status: u16,
     pub terms: Terms,
     pub variant: Variant,
     pub sent: Time,
+    /// Names this very content, so that slices and compressed forms of two versions cannot mix.
+    pub content: u128,
     /// No purge up to this number concerns it. At first, that is the last one before its fetch began.
-    clear_until: AtomicU64,
+    pub clear_until: AtomicU64,
+}
+
+/// All that is known of a response before its body has arrived.
+pub(crate) struct Head {
+    pub facts: Facts,
+    /// As a hit sends them, so that a hit adds none: with our own `Cache-Status` and a place for `Age`.
+    pub headers: HeaderMap,
+    /// What a hit does not send as it came: the tag fields, and the `Cache-Status` of the caches above.
+    aside: Box<[(HeaderName, HeaderValue)]>,
 }
 
 impl Head {
-    pub fn new(exchange: &Exchange<'_>, terms: Terms, last_purge: u64) -> Self {
-        // Values are copied, because as parsed they keep a connection's whole read buffer alive.
-        let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
-        let (tags, headers): (Vec<_>, Vec<_>) = (exchange.response.iter())
-            .filter(|(name, _)| *name != SET_COOKIE)
-            .map(|(name, value)| (name.clone(), copy(value)))
-            .partition(|(name, _)| is_tag_field(name));
-        Self {
-            status: exchange.status,
-            headers: headers.into_iter().collect(),
-            tags: tags.into(),
-            terms,
-            variant: Variant::of(exchange.request, exchange.response),
-            sent: exchange.sent,
-            clear_until: last_purge.into(),
+    /// `fields` should be slices of one buffer: as parsed, they keep a connection's whole read buffer alive.
+    pub fn new(
+        facts: Facts,
+        fields: impl ExactSizeIterator<Item = (HeaderName, HeaderValue)>,
+        status: &Status,
+    ) -> Self {
+        let (mut headers, mut aside) = (HeaderMap::with_capacity(fields.len() + 2), Vec::new());
+        for (name, value) in fields {
+            if is_tag_field(&name) || name == CACHE_STATUS {
+                aside.push((name.clone(), value.clone()));
+            }
+            // Trailers are not stored (RFC 9111, 3.1).
+            if !is_tag_field(&name) && name != TRAILER {
+                headers.append(name, value);
+            }
         }
+        headers.insert(AGE, HeaderValue::from_static("0"));
+        fields::extend_list(&mut headers, CACHE_STATUS, status.hit.clone());
+        Self { facts, headers, aside: aside.into() }
+    }
+
+    /// The fields as they came.
+    pub fn fields(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        let plain = self.headers.iter().filter(|(name, _)| !matches!(name.as_str(), "age" | "cache-status"));
+        plain.chain(self.aside.iter().map(|(name, value)| (name, value)))
+    }
+
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.facts.status).unwrap_or_default()
+    }
+
+    /// Whether any part of the content can be fetched again, and be known for the same version.
+    pub fn can_refetch(&self) -> bool {
+        self.status() == StatusCode::OK
+            && self.headers.contains_key(CONTENT_LENGTH)
+            && fields::lists(&self.headers, &ACCEPT_RANGES, "bytes")
+            && strong_validator(&self.headers).is_some()
     }
 
     #[inline]
-    pub fn suits(&self, request: &HeaderMap) -> bool {
-        self.variant.matches(request) && (self.terms.for_authorized || !request.contains_key(AUTHORIZATION))
-    }
-
-    #[inline]
-    pub fn is_usable(&self, scope: &Scope, key: &Key, now: Time) -> bool {
-        self.terms.is_fresh(now) && self.purged(scope, key) == Purged::No
+    pub fn standing(&self, scope: &Scope, key: &Key, wishes: &Wishes, now: Time) -> Standing {
+        match self.purged(scope, key) {
+            Purged::Hard => Standing::Void,
+            purged => self.facts.terms.standing(wishes, purged == Purged::Soft, now),
+        }
     }
 
     #[inline]
     pub fn purged(&self, scope: &Scope, key: &Key) -> Purged {
-        let (clear_until, newest) = (self.clear_until.load(Relaxed), scope.marks.newest());
+        let (clear_until, newest) = (self.facts.clear_until.load(Relaxed), scope.marks.newest());
         if clear_until >= newest {
             return Purged::No;
         }
-        let (host, target) = key.host_and_target();
-        let tags = self.tags.iter().flat_map(|(_, line)| line.as_bytes().split(|&byte| Tag::is_separator(byte)));
-        let verdict = scope.marks.judge(clear_until, host, target, tags);
+        let lines = self.aside.iter().filter(|(name, _)| is_tag_field(name));
+        let tags = lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| Tag::is_separator(byte)));
+        let host = key.authority().split(':').next().unwrap_or_default();
+        let verdict = scope.marks.judge(clear_until, host, key.origin_and_target().1, tags);
         if verdict == Purged::No {
-            self.clear_until.fetch_max(newest, Relaxed);
+            self.facts.clear_until.fetch_max(newest, Relaxed);
         }
         verdict
     }
 
-    #[inline]
-    pub fn respond(&self, headers: &HeaderMap, tier: Tier, body: Body) -> Response {
-        let mut response = Response::new(body);
-        *response.status_mut() = self.status;
-        *response.headers_mut() = headers.clone();
-        if tier != Tier::Edge {
-            response.headers_mut().extend(self.tags.iter().cloned());
-        }
+    /// The head for anyone but the client whose request fetched it, with `member` as our `Cache-Status`.
+    pub fn respond(&self, member: &HeaderValue, now: Time) -> Response {
+        let mut response = Response::default();
+        *response.status_mut() = self.status();
+        let headers = response.headers_mut();
+        headers.clone_from(&self.headers);
+        headers.insert(AGE, self.facts.terms.age_in_seconds(now).into());
+        headers.remove(CACHE_STATUS);
+        headers.extend(self.aside.iter().cloned());
+        fields::extend_list(headers, CACHE_STATUS, member.clone());
         response
     }
 }
 
+#[derive(Clone)]
+pub(crate) enum Content {
+    Whole(Bytes),
+    /// In slices, of which some may be missing. The spool is there while the fetch goes on.
+    Sliced {
+        length: Option<u64>,
+        spool: Weak<Spool>,
+    },
+}
+
+#[derive(Clone)]
 pub(crate) struct Object {
     pub head: Arc<Head>,
-    /// The head's fields as a hit sends them, so that a hit adds none.
-    ready: HeaderMap,
-    pub body: Bytes,
+    pub content: Content,
 }
 
 impl Object {
-    pub fn new(head: Arc<Head>, body: Bytes, status: &Status) -> Self {
-        let mut ready = head.headers.clone();
-        if head.status != StatusCode::NO_CONTENT {
-            ready.insert(CONTENT_LENGTH, body.len().into());
-        }
-        ready.insert(AGE, HeaderValue::from_static("0"));
-        status.note_hit(&mut ready);
-        Self { head, ready, body }
-    }
-
+    /// For a visitor, if the content is whole.
     #[inline]
-    pub fn respond(&self, tier: Tier, now: Time) -> Response {
-        let mut response = self.head.respond(&self.ready, tier, Body::Whole(self.body.clone()));
+    pub fn hit(&self, now: Time) -> Option<Served> {
+        let Content::Whole(bytes) = &self.content else { return None };
+        let mut response = Response::new(Body::Whole(bytes.clone()));
+        *response.status_mut() = self.head.status();
+        *response.headers_mut() = self.head.headers.clone();
         if let Some(age) = response.headers_mut().get_mut(AGE) {
-            *age = self.head.terms.age_in_seconds(now).into();
+            *age = self.head.facts.terms.age_in_seconds(now).into();
         }
-        response
+        Some(Served::stored(response, Outcome::Hit, Stored { content: self.head.facts.content, reader: None }))
     }
 
-    /// The response as the origin would now send it whole, given the fields of its 304.
-    pub fn confirmed(&self, confirmation: HeaderMap) -> Response {
-        let mut response = self.head.respond(&self.head.headers, Tier::Shield, Body::Whole(self.body.clone()));
-        response.headers_mut().remove(CACHE_STATUS);
-        crate::rules::freshen(response.headers_mut(), confirmation);
-        response
+    pub fn length(&self) -> Option<u64> {
+        match &self.content {
+            Content::Whole(bytes) => Some(bytes.len() as u64),
+            Content::Sliced { length, .. } => *length,
+        }
     }
 
     /// Roughly the memory that it takes.
     pub fn bytes(&self) -> usize {
-        let fields = self.ready.iter().chain(self.head.tags.iter().map(|(name, value)| (name, value)));
-        let fields: usize = fields.map(|(name, value)| 256 + name.as_str().len() + value.len()).sum();
-        512 + fields + self.head.variant.bytes() + self.body.len()
+        let fields: usize = self.head.fields().map(|(name, value)| 144 + name.as_str().len() + value.len()).sum();
+        let content = if let Content::Whole(bytes) = &self.content { bytes.len() } else { 0 };
+        640 + fields + self.head.facts.variant.bytes() + content
     }
 }

@@ -1,17 +1,23 @@
-//! What may be stored, and for how long (RFC 9111, 3 and 4.2).
+//! What may be stored, and when it may be used (RFC 9111, 3 and 4; RFC 5861).
 
-use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use http::header::{AGE, AUTHORIZATION, CONTENT_LENGTH, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
+use http::header::{
+    AGE, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, COOKIE, DATE, ETAG, EXPIRES,
+    LAST_MODIFIED, SET_COOKIE, VARY,
+};
 use http::{HeaderMap, HeaderName, StatusCode};
-use selvedge_model::Shared;
+use selvedge_model::rule::{CacheRule, Shared};
 use selvedge_net::fields;
+use serde::{Deserialize, Serialize};
 
 use crate::directives::{Directives, seconds};
 
+/// The longest that a response is taken to be fresh only because it has not changed for long.
+const MAX_GUESS_MS: u64 = 24 * 3600 * 1000;
+
 /// Milliseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time(pub u64);
 
 impl Time {
@@ -20,11 +26,21 @@ impl Time {
         SystemTime::now().into()
     }
 
-    pub(crate) fn of_field(headers: &HeaderMap, name: &HeaderName) -> Option<Self> {
-        httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok().map(Self::from)
+    /// A field with one valid date, in any of the three forms and any letter case (4.2).
+    pub fn of_field(headers: &HeaderMap, name: &HeaderName) -> Option<Self> {
+        let mut lines = headers.get_all(name).iter();
+        let text = lines.next().filter(|_| lines.next().is_none())?.to_str().ok()?;
+        let capitalised = || {
+            let starts_word = [true].into_iter().chain(text.bytes().map(|byte| !byte.is_ascii_alphabetic()));
+            let recased = |(letter, first): (char, bool)| {
+                if first { letter.to_ascii_uppercase() } else { letter.to_ascii_lowercase() }
+            };
+            text.chars().zip(starts_word).map(recased).collect::<String>().replace("Gmt", "GMT")
+        };
+        httpdate::parse_http_date(text).or_else(|_| httpdate::parse_http_date(&capitalised())).ok().map(Self::from)
     }
 
-    fn since(self, earlier: Self) -> u64 {
+    pub(crate) fn since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
 }
@@ -33,24 +49,6 @@ impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Self {
         let elapsed = time.duration_since(UNIX_EPOCH).unwrap_or_default();
         Self(elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis()))
-    }
-}
-
-/// What a route shares beyond what the standard allows.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sharing {
-    pub authorized: bool,
-    pub private: bool,
-    pub set_cookie: bool,
-}
-
-impl From<&BTreeSet<Shared>> for Sharing {
-    fn from(shared: &BTreeSet<Shared>) -> Self {
-        Self {
-            authorized: shared.contains(&Shared::Authorized),
-            private: shared.contains(&Shared::Private),
-            set_cookie: shared.contains(&Shared::SetCookie),
-        }
     }
 }
 
@@ -63,69 +61,265 @@ pub struct Exchange<'a> {
     pub received: Time,
 }
 
-/// The conditions on which a stored response may be reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a response is not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unstorable {
+    #[error("its status is about this request alone, or is unknown")]
+    Status,
+    #[error("it or its request says no-store")]
+    NoStore,
+    #[error("it is private")]
+    Private,
+    #[error("it sets a cookie")]
+    Cookie,
+    #[error("its request has credentials, and it is not marked public")]
+    Credentials,
+    #[error("it varies on everything")]
+    Vary,
+    #[error("it states no lifetime, and none can be assumed")]
+    NoLifetime,
+    #[error("it is stale already, and has no validator")]
+    Stale,
+}
+
+/// The conditions on which a stored response may be reused. Periods are in milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     /// When the origin made it, by our clock.
     born: Time,
-    expires: Time,
+    lifetime: u64,
+    while_revalidating: u64,
+    if_error: u64,
+    /// Whether a client may ask to have it stale (4.2.4).
+    may_be_stale: bool,
     /// Whether it may answer a request that has credentials (3.5).
-    pub for_authorized: bool,
+    for_authorized: bool,
+    /// Its lifetime is a guess, which is never made for a request that may be personal.
+    guessed: bool,
+}
+
+/// What a request's `Cache-Control` asks for (5.2.1).
+#[derive(Default)]
+pub struct Wishes(pub(crate) Option<Box<Directives>>);
+
+impl Wishes {
+    #[inline]
+    pub fn of(rule: &CacheRule, request: &HeaderMap) -> Self {
+        Self(
+            (request.contains_key(CACHE_CONTROL) && !rule.ignore_request_directives)
+                .then(|| Box::new(Directives::of(request))),
+        )
+    }
+
+    pub(crate) fn has(&self, wish: impl FnOnce(&Directives) -> bool) -> bool {
+        self.0.as_deref().is_some_and(wish)
+    }
+
+    /// Whether a response that was fetched for somebody else, or before the request came, may not do.
+    pub(crate) fn are_particular(&self) -> bool {
+        self.has(|says| says.no_cache || says.no_store || says.max_age.is_some() || says.min_fresh.is_some())
+    }
+}
+
+/// What a stored response is good for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Usable,
+    /// It may be used while it is revalidated for later requests.
+    Lapsed,
+    /// It must be revalidated first.
+    Stale,
+    /// It is fresh, but not as fresh as the request wants.
+    Unwanted,
+    /// It must be fetched again.
+    Void,
+}
+
+fn may_be_personal(rule: &CacheRule, request: &HeaderMap) -> bool {
+    (request.contains_key(COOKIE) && rule.key.cookies.is_none())
+        || (request.contains_key(AUTHORIZATION) && !rule.share.contains(&Shared::Authorized))
 }
 
 impl Terms {
     pub fn is_fresh(&self, now: Time) -> bool {
-        now < self.expires
+        now.since(self.born) < self.lifetime
     }
 
     pub fn age_in_seconds(&self, now: Time) -> u64 {
         now.since(self.born) / 1000
     }
+
+    pub fn lifetime_in_seconds(&self) -> u64 {
+        self.lifetime / 1000
+    }
+
+    #[inline]
+    pub fn allow(&self, rule: &CacheRule, request: &HeaderMap) -> bool {
+        (self.for_authorized || !request.contains_key(AUTHORIZATION))
+            && !(self.guessed && may_be_personal(rule, request))
+    }
+
+    /// `expired` says that a soft purge has ended its freshness early.
+    #[inline]
+    pub fn standing(&self, wishes: &Wishes, expired: bool, now: Time) -> Standing {
+        let (age, fresh) = (now.since(self.born), !expired && self.is_fresh(now));
+        let unwanted = wishes.has(|says| {
+            says.no_cache
+                || says.max_age.is_some_and(|most| age > most * 1000 || most == 0)
+                || says.min_fresh.is_some_and(|least| age + least * 1000 > self.lifetime)
+        });
+        let tolerated = wishes.has(|says| says.max_stale.is_some_and(|most| age <= self.lifetime + most * 1000));
+        let wants_fresh = wishes.has(|says| says.max_age.is_some());
+        match (fresh, unwanted) {
+            (true, false) => Standing::Usable,
+            (true, true) => Standing::Unwanted,
+            (false, false) if tolerated && self.may_be_stale && !expired => Standing::Usable,
+            (false, false) if !wants_fresh && self.within(self.while_revalidating, now) => Standing::Lapsed,
+            (false, _) => Standing::Stale,
+        }
+    }
+
+    /// Whether it may stand in for an error (RFC 5861, 4).
+    pub fn covers_error(&self, wishes: &Wishes, now: Time) -> bool {
+        let asked = wishes.0.as_ref().and_then(|says| says.stale_if_error).filter(|_| self.may_be_stale);
+        self.within(self.if_error.max(asked.unwrap_or(0) * 1000), now)
+    }
+
+    fn within(&self, grace: u64, now: Time) -> bool {
+        grace > 0 && now.since(self.born) < self.lifetime + grace
+    }
 }
 
 impl Exchange<'_> {
-    /// `None` if the response must not be stored, or could never be used if it were.
-    pub fn terms(&self, sharing: Sharing) -> Option<Terms> {
-        let says = Directives::of(self.response);
-        let for_authorized = says.public || says.s_maxage.is_some() || says.must_revalidate || sharing.authorized;
-        let forbidden = says.no_store
-            || matches!(self.status.as_u16(), ..200 | 206 | 304 | 412 | 416)
-            || (says.private && !sharing.private)
-            || (self.response.contains_key(SET_COOKIE) && !sharing.set_cookie)
-            || (self.request.contains_key(AUTHORIZATION) && !for_authorized)
-            || fields::list(self.response, &VARY).any(|name| HeaderName::from_bytes(name).is_err() || name == b"*")
-            || Directives::of(self.request).no_store;
-        if forbidden {
-            return None;
+    /// Also returns the fields that must be left out of the stored copy.
+    pub fn terms(&self, rule: &CacheRule) -> Result<(Terms, Vec<HeaderName>), Unstorable> {
+        let mut says = Directives::of_response(self.response);
+        let shares = |kind| rule.share.contains(&kind);
+        if shares(Shared::SetCookie) {
+            says.withheld.push(SET_COOKIE);
         }
-        let born = Time(self.received.0.saturating_sub(self.initial_age()));
-        let lifetime = if says.no_cache { 0 } else { self.lifetime(says)? };
-        let terms = Terms { born, expires: Time(born.0 + lifetime), for_authorized };
-        let can_revalidate = self.response.contains_key(ETAG) || self.response.contains_key(LAST_MODIFIED);
-        (terms.is_fresh(self.received) || (can_revalidate && self.status == StatusCode::OK)).then_some(terms)
+        let for_authorized =
+            says.public || says.s_maxage.is_some() || says.must_revalidate || shares(Shared::Authorized);
+        let status = self.status.as_u16();
+        let refusals = [
+            (
+                matches!(status, ..200 | 206 | 304 | 408 | 411..=413 | 416 | 417 | 421 | 425 | 428 | 429 | 431 | 511),
+                Unstorable::Status,
+            ),
+            (says.must_understand && self.status.canonical_reason().is_none(), Unstorable::Status),
+            ((says.no_store && !says.must_understand) || Directives::of(self.request).no_store, Unstorable::NoStore),
+            (says.private && !shares(Shared::Private), Unstorable::Private),
+            (self.response.contains_key(SET_COOKIE) && !says.withheld.contains(&SET_COOKIE), Unstorable::Cookie),
+            (self.request.contains_key(AUTHORIZATION) && !for_authorized, Unstorable::Credentials),
+            (
+                fields::list(self.response, &VARY).any(|name| name == b"*" || HeaderName::from_bytes(name).is_err()),
+                Unstorable::Vary,
+            ),
+        ];
+        if let Some((_, why)) = refusals.into_iter().find(|(applies, _)| *applies) {
+            return Err(why);
+        }
+
+        let overridden = rule.ttl.filter(|_| is_lasting(status)).map(|ttl| u64::from(ttl) * 1000);
+        let stated = overridden.or_else(|| self.stated_lifetime(&says));
+        let lifetime = stated.or_else(|| self.guessed_lifetime(rule, &says)).ok_or(Unstorable::NoLifetime)?;
+        // `s-maxage` forbids serving stale too, but not against an extension in the same response that asks for it.
+        let strict = says.must_revalidate || says.proxy_revalidate || (says.no_cache && overridden.is_none());
+        let grace = |stated: Option<u64>, ours: Option<u32>| {
+            stated.or(ours.map(u64::from)).filter(|_| !strict).unwrap_or(0) * 1000
+        };
+        let terms = Terms {
+            born: Time(self.received.0.saturating_sub(self.initial_age())),
+            lifetime,
+            while_revalidating: grace(says.stale_while_revalidate, rule.stale_while_revalidate),
+            if_error: grace(says.stale_if_error, rule.stale_if_error),
+            may_be_stale: !strict && says.s_maxage.is_none(),
+            for_authorized,
+            guessed: stated.is_none(),
+        };
+        let of_use = terms.is_fresh(self.received)
+            || terms.within(terms.while_revalidating.max(terms.if_error), self.received)
+            || (has_validator(self.response) && self.status == StatusCode::OK);
+        if of_use { Ok((terms, says.withheld)) } else { Err(Unstorable::Stale) }
     }
 
-    /// 4.2.1. A response that states none is not stored.
-    fn lifetime(&self, says: Directives) -> Option<u64> {
-        if let Some(seconds) = says.s_maxage.or(says.max_age) {
+    fn date(&self) -> Time {
+        Time::of_field(self.response, &DATE).unwrap_or(self.received)
+    }
+
+    /// 4.2.1. A date that cannot be read is in the past (5.3).
+    fn stated_lifetime(&self, says: &Directives) -> Option<u64> {
+        if says.no_cache {
+            return Some(0);
+        } else if let Some(seconds) = says.s_maxage.or(says.max_age) {
             return Some(seconds * 1000);
         }
-        self.response.get(EXPIRES)?;
-        let date = Time::of_field(self.response, &DATE).unwrap_or(self.received);
-        Some(Time::of_field(self.response, &EXPIRES).map_or(0, |expires| expires.since(date)))
+        self.response.get(EXPIRES).filter(|_| !says.targeted)?;
+        Some(Time::of_field(self.response, &EXPIRES).map_or(0, |expires| expires.since(self.date())))
+    }
+
+    /// 4.2.2. With nothing to go by, a response that can be revalidated is kept, but never fresh.
+    fn guessed_lifetime(&self, rule: &CacheRule, says: &Directives) -> Option<u64> {
+        let status = self.status.as_u16();
+        let by_default = is_lasting(status) || matches!(status, 404 | 405 | 410 | 414 | 501);
+        if !(by_default || says.public) || may_be_personal(rule, self.request) {
+            return None;
+        }
+        let ours = if matches!(status, 404 | 410) {
+            rule.negative_ttl
+        } else {
+            rule.default_ttl.filter(|_| is_lasting(status))
+        };
+        let unchanged_for =
+            || Time::of_field(self.response, &LAST_MODIFIED).map(|modified| self.date().since(modified));
+        let guess = ours.map(|ttl| u64::from(ttl) * 1000).or_else(|| Some((unchanged_for()? / 10).min(MAX_GUESS_MS)));
+        guess.or_else(|| has_validator(self.response).then_some(0))
     }
 
     /// 4.2.3. Without an `Age` the response is first-hand, so the time that it took to make does not age it.
     fn initial_age(&self) -> u64 {
-        let apparent = Time::of_field(self.response, &DATE).map_or(0, |date| self.received.since(date) / 1000 * 1000);
+        let apparent = self.received.since(self.date()) / 1000 * 1000;
         let stated = fields::list(self.response, &AGE).next().and_then(seconds);
         apparent.max(stated.map_or(0, |age| age * 1000 + self.received.since(self.sent)))
     }
 }
 
-/// Brings stored header fields up to date with those of a 304 (3.2).
+/// Success, and redirects that are meant to stay.
+fn is_lasting(status: u16) -> bool {
+    matches!(status, 200 | 203 | 204 | 300 | 301 | 308)
+}
+
+pub(crate) fn has_validator(response: &HeaderMap) -> bool {
+    response.contains_key(ETAG) || response.contains_key(LAST_MODIFIED)
+}
+
+/// What tells this very sequence of bytes from any other for the same URL (RFC 9110, 8.8).
+pub(crate) fn strong_validator(response: &HeaderMap) -> Option<&http::HeaderValue> {
+    if let Some(tag) = response.get(ETAG) {
+        return tag.as_bytes().starts_with(b"\"").then_some(tag);
+    }
+    let (modified, date) = (Time::of_field(response, &LAST_MODIFIED)?, Time::of_field(response, &DATE)?);
+    response.get(LAST_MODIFIED).filter(|_| modified < date)
+}
+
+pub(crate) fn opaque_tag(tag: &[u8]) -> &[u8] {
+    tag.strip_prefix(b"W/").unwrap_or(tag)
+}
+
+/// Whether a 304, or the answer to a HEAD, is about the stored response (4.3.4, 4.3.5).
+pub fn confirms(stored: &HeaderMap, confirmation: &HeaderMap) -> bool {
+    let both = |name| stored.get(&name).zip(confirmation.get(&name));
+    match both(ETAG) {
+        Some((old, new)) => opaque_tag(old.as_bytes()) == opaque_tag(new.as_bytes()),
+        None => both(LAST_MODIFIED).is_none_or(|(old, new)| old == new),
+    }
+}
+
+/// Brings stored fields up to date with those of a confirmation, except the ones that describe the bytes (3.2).
 pub fn freshen(stored: &mut HeaderMap, mut confirmation: HeaderMap) {
-    confirmation.remove(CONTENT_LENGTH);
+    for name in [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE] {
+        confirmation.remove(name);
+    }
     stored.remove(AGE);
     stored.remove(DATE);
     stored.extend(confirmation);

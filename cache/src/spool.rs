@@ -1,225 +1,174 @@
-//! A body on its way into the cache, which any number of clients read as it arrives.
+//! The recent part of a body that is arriving, which any number of clients read.
 //!
-//! While the spool keeps the whole body, it reads at the origin's pace whatever its readers do. When the body
-//! outgrows the budget, it keeps only a window, and goes at the pace of its slowest reader.
+//! It holds a window. Its writer waits for the slowest reader, unless another is waiting for more and the slow one
+//! can get what it lacks from the stored slices or from the origin.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use ahash::HashMap;
 use bytes::Bytes;
-use http_body::{Body as HttpBody, Frame, SizeHint};
-use http_body_util::BodyExt;
+use http::HeaderMap;
 use parking_lot::Mutex;
-use selvedge_net::{Body, BoxError};
 use tokio::sync::Notify;
 
-const WINDOW: usize = 1 << 20;
-/// A reader that holds up the window for this long is cut off.
+use crate::range::SLICE;
+
+/// A reader that holds up another for this long is left behind, even if that breaks its response.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// What a chunk costs beyond its bytes.
-const CHUNK_OVERHEAD: usize = 64;
+const CHUNK_OVERHEAD: u64 = 64;
 
-/// Bounds the memory of all unfinished fills together.
-pub(crate) struct Budget {
-    pub per_object: usize,
-    total: usize,
-    used: AtomicUsize,
-}
-
-impl Budget {
-    pub fn of_cache(capacity: u64) -> Self {
-        let capacity = usize::try_from(capacity).unwrap_or(usize::MAX);
-        Self { per_object: (capacity / 4).min(128 << 20), total: capacity / 2, used: 0.into() }
-    }
-}
-
-struct Share<'a> {
-    budget: &'a Budget,
-    bytes: usize,
-}
-
-impl Share<'_> {
-    fn grow(&mut self, bytes: usize) -> bool {
-        self.bytes += bytes;
-        self.budget.used.fetch_add(bytes, Relaxed) + bytes <= self.budget.total && self.bytes <= self.budget.per_object
-    }
-}
-
-impl Drop for Share<'_> {
-    fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
+#[derive(Default)]
 pub(crate) struct Spool {
-    length: Option<u64>,
     state: Mutex<State>,
-    reader_moved: Notify,
+    written: Notify,
+    read: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    chunks: VecDeque<Bytes>,
-    /// The number of the first of `chunks`, and their cost.
-    first: usize,
-    held: usize,
+    /// Each with the position of its first byte.
+    chunks: VecDeque<(u64, Bytes)>,
+    tip: u64,
     end: Option<End>,
-    windowed: bool,
-    /// The next chunk of each reader.
-    readers: HashMap<u64, usize>,
+    readers: HashMap<u64, u64>,
     next_reader: u64,
-    wakers: HashMap<u64, Waker>,
+    writer_waits: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum End {
-    Whole,
+#[derive(Clone)]
+pub(crate) enum End {
+    /// With its trailers.
+    Whole(Option<HeaderMap>),
     Broken,
 }
 
+pub(crate) enum Read {
+    Data(Bytes),
+    End(Option<HeaderMap>),
+    /// The spool does not have that position, and never will.
+    Elsewhere,
+}
+
 impl State {
-    fn drop_before(&mut self, chunk: usize) {
-        for dropped in self.chunks.drain(..chunk.saturating_sub(self.first)) {
-            self.held -= dropped.len() + CHUNK_OVERHEAD;
-        }
-        self.first = self.first.max(chunk);
+    fn first(&self) -> u64 {
+        self.chunks.front().map_or(self.tip, |(start, _)| *start)
     }
 
-    fn slowest(&self) -> Option<usize> {
-        self.readers.values().copied().filter(|&next| next >= self.first).min()
+    fn held(&self) -> u64 {
+        self.tip - self.first() + self.chunks.len() as u64 * CHUNK_OVERHEAD
     }
 }
 
 impl Spool {
-    pub fn new(length: Option<u64>) -> Arc<Self> {
-        Arc::new(Self { length, state: Mutex::default(), reader_moved: Notify::new() })
+    /// One that has a single piece of the content, and will get no more.
+    pub fn holding(start: u64, piece: Bytes) -> Self {
+        let tip = start + piece.len() as u64;
+        let state = State { chunks: [(start, piece)].into(), tip, end: Some(End::Broken), ..State::default() };
+        Self { state: Mutex::new(state), ..Self::default() }
     }
 
-    /// The body from its start, unless that is no longer kept.
-    pub fn reader(self: &Arc<Self>) -> Option<Body> {
+    /// The spool does not drop what a seat has yet to read, except as described above.
+    pub fn seat(self: &Arc<Self>, position: u64) -> Seat {
         let mut state = self.state.lock();
-        if state.windowed || state.end == Some(End::Broken) {
-            return None;
-        }
-        let id = state.next_reader;
         state.next_reader += 1;
-        state.readers.insert(id, 0);
-        Some(Body::Stream(Box::pin(Reader { spool: self.clone(), id, left: self.length })))
+        let id = state.next_reader;
+        state.readers.insert(id, position);
+        Seat { spool: self.clone(), id }
     }
 
-    fn change(&self, change: impl FnOnce(&mut State)) {
-        let wakers: Vec<_> = {
-            let mut state = self.state.lock();
-            change(&mut state);
-            state.wakers.drain().collect()
-        };
-        wakers.into_iter().for_each(|(_, waker)| waker.wake());
+    /// The first position that it still has.
+    pub fn first(&self) -> Option<u64> {
+        let state = self.state.lock();
+        (!matches!(state.end, Some(End::Broken))).then(|| state.first())
     }
 
-    /// Reads all of `body`. Calls `settle` once: with the bytes if they are whole and within the budget, and without
-    /// as soon as they cannot be.
-    pub async fn fill(&self, mut body: Body, budget: &Budget, settle: impl FnOnce(Option<Bytes>)) {
-        let mut keeping = Some((Share { budget, bytes: 0 }, settle));
-        let end = loop {
-            let chunk = match body.frame().await.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(chunk))) => chunk,
-                Some(Ok(Err(_trailers))) => continue,
-                Some(Err(_)) => break End::Broken,
-                None => break End::Whole,
-            };
-            let cost = chunk.len() + CHUNK_OVERHEAD;
-            if let Some((_, settle)) = keeping.take_if(|(share, _)| !share.grow(cost)) {
-                self.state.lock().windowed = true;
-                settle(None);
-            }
-            self.change(|state| {
-                state.held += cost;
-                state.chunks.push_back(chunk);
-            });
-            if keeping.is_none() && !self.make_room().await {
-                break End::Broken;
-            }
-        };
-        if let Some((_share, settle)) = keeping {
-            let chunks: Vec<_> = self.state.lock().chunks.iter().cloned().collect();
-            settle((end == End::Whole).then(|| chunks.concat().into()));
-        }
-        self.change(|state| state.end = Some(end));
+    pub fn has_readers(&self) -> bool {
+        !self.state.lock().readers.is_empty()
     }
 
-    /// Waits until the window has room. False if nobody is reading any more.
-    async fn make_room(&self) -> bool {
+    pub fn push(&self, chunk: Bytes) {
+        let mut state = self.state.lock();
+        let start = state.tip;
+        state.tip += chunk.len() as u64;
+        state.chunks.push_back((start, chunk));
+        drop(state);
+        self.written.notify_waiters();
+    }
+
+    pub fn end(&self, end: End) {
+        self.state.lock().end = Some(end);
+        self.written.notify_waiters();
+    }
+
+    /// Returns once it holds at most `window`. What lies before `recoverable` can be had elsewhere.
+    pub async fn make_room(&self, window: u64, mut recoverable: u64) {
         loop {
-            let slowest = {
-                let mut state = self.state.lock();
-                let Some(slowest) = state.slowest() else { return false };
-                state.drop_before(slowest);
-                if state.held <= WINDOW {
-                    return true;
+            let others_wait = {
+                let state = &mut *self.state.lock();
+                let (slowest, fastest) = (state.readers.values().min().copied(), state.readers.values().max().copied());
+                let others_wait = fastest >= Some(state.tip);
+                let needed_from = slowest.unwrap_or(state.tip).max(if others_wait { recoverable } else { 0 });
+                while state.held() > window
+                    && state.chunks.front().is_some_and(|(start, chunk)| start + chunk.len() as u64 <= needed_from)
+                {
+                    state.chunks.pop_front();
                 }
-                slowest
+                state.writer_waits = state.held() > window;
+                if !state.writer_waits {
+                    return;
+                }
+                others_wait
             };
-            if tokio::time::timeout(PATIENCE, self.reader_moved.notified()).await.is_err() {
-                self.change(|state| state.drop_before(slowest + 1));
+            if tokio::time::timeout(PATIENCE, self.read.notified()).await.is_err() && others_wait {
+                recoverable = u64::MAX;
             }
         }
     }
 }
 
-struct Reader {
+pub(crate) struct Seat {
     spool: Arc<Spool>,
     id: u64,
-    left: Option<u64>,
 }
 
-impl HttpBody for Reader {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let this = self.get_mut();
-        let state = &mut *this.spool.state.lock();
-        let next = state.readers.entry(this.id).or_default();
-        let Some(index) = next.checked_sub(state.first) else {
-            return Poll::Ready(Some(Err("the client read too slowly".into())));
-        };
-        match (state.chunks.get(index), state.end) {
-            (Some(chunk), _) => {
-                *next += 1;
-                this.left = this.left.map(|left| left.saturating_sub(chunk.len() as u64));
-                if state.windowed {
-                    this.spool.reader_moved.notify_one();
+impl Seat {
+    /// With `impatient`, a position that is far ahead of what has arrived is `Elsewhere`.
+    pub async fn read(&self, position: u64, impatient: bool) -> Read {
+        loop {
+            let mut written = pin!(self.spool.written.notified());
+            written.as_mut().enable();
+            {
+                let mut state = self.spool.state.lock();
+                state.readers.insert(self.id, position);
+                if state.writer_waits {
+                    self.spool.read.notify_one();
                 }
-                Poll::Ready(Some(Ok(Frame::data(chunk.clone()))))
+                let index = state.chunks.partition_point(|(start, chunk)| start + chunk.len() as u64 <= position);
+                match (state.chunks.get(index), &state.end) {
+                    (Some((start, chunk)), _) if *start <= position => {
+                        return Read::Data(chunk.slice((position - start) as usize..));
+                    }
+                    (None, Some(End::Whole(trailers))) => return Read::End(trailers.clone()),
+                    (None, None) if !impatient || position < state.tip + 2 * SLICE => {}
+                    _ => return Read::Elsewhere,
+                }
             }
-            (None, Some(End::Whole)) => Poll::Ready(None),
-            (None, Some(End::Broken)) => Poll::Ready(Some(Err("the body broke off".into()))),
-            (None, None) => {
-                state.wakers.insert(this.id, cx.waker().clone());
-                Poll::Pending
-            }
+            written.await;
         }
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.left == Some(0)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.left.map(SizeHint::with_exact).unwrap_or_default()
+    pub fn is_ahead(&self, position: u64) -> bool {
+        position >= self.spool.state.lock().tip
     }
 }
 
-impl Drop for Reader {
+impl Drop for Seat {
     fn drop(&mut self) {
-        let mut state = self.spool.state.lock();
-        state.readers.remove(&self.id);
-        state.wakers.remove(&self.id);
-        self.spool.reader_moved.notify_one();
+        self.spool.state.lock().readers.remove(&self.id);
+        self.spool.read.notify_one();
     }
 }

@@ -2,6 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use selvedge_model::Name;
+use selvedge_net::fields;
 
 pub(crate) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
@@ -12,52 +13,51 @@ pub(crate) enum Why {
     Bypass,
     UriMiss,
     VaryMiss,
+    Request,
+    Partial,
     Stale,
-    /// Stale, and then confirmed.
-    Revalidated,
 }
 
-const WHYS: [&str; 6] = ["method", "bypass", "uri-miss", "vary-miss", "stale", "stale; fwd-status=304"];
+const WHYS: [&str; 7] = ["method", "bypass", "uri-miss", "vary-miss", "request", "partial", "stale"];
 
 /// What came of it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Then {
     Passed,
     Stored,
+    /// The object's owner in this PoP has it, and it is not yet hot enough for a copy here.
+    Borrowed,
     Collapsed,
+    Confirmed,
+    StaleIfError,
 }
 
-const THENS: [&str; 3] = ["", "; stored", "; collapsed"];
+const THENS: [&str; 6] =
+    ["", "; stored", "; stored=?0", "; collapsed", "; fwd-status=304; stored", "; detail=stale-if-error"];
 
 /// Every member that this node can add, written once.
 pub(crate) struct Status {
-    hit: HeaderValue,
+    pub hit: HeaderValue,
+    pub lapsed_hit: HeaderValue,
     forwarded: [[HeaderValue; THENS.len()]; WHYS.len()],
 }
 
 impl Status {
     pub fn new(node: &Name) -> Self {
-        let member = |parameters: &str| {
-            HeaderValue::try_from(format!("selvedge-{node}; {parameters}")).expect("a name is a DNS label")
-        };
-        Self { hit: member("hit"), forwarded: WHYS.map(|why| THENS.map(|then| member(&format!("fwd={why}{then}")))) }
+        // Leaked, because copying a static value touches no counter that all cores would share.
+        let member = |parameters: &str| HeaderValue::from_static(format!("selvedge-{node}; {parameters}").leak());
+        Self {
+            hit: member("hit"),
+            lapsed_hit: member("hit; detail=stale-while-revalidate"),
+            forwarded: WHYS.map(|why| THENS.map(|then| member(&format!("fwd={why}{then}")))),
+        }
     }
 
-    pub fn note_hit(&self, headers: &mut HeaderMap) {
-        append(headers, &self.hit);
+    pub fn forwarded(&self, why: Why, then: Then) -> &HeaderValue {
+        &self.forwarded[why as usize][then as usize]
     }
 
     pub fn note(&self, headers: &mut HeaderMap, why: Why, then: Then) {
-        append(headers, &self.forwarded[why as usize][then as usize]);
+        fields::extend_list(headers, CACHE_STATUS, self.forwarded(why, then).clone());
     }
-}
-
-/// Keeps the list on one line, because many clients show only the first.
-fn append(headers: &mut HeaderMap, member: &HeaderValue) {
-    let mut lines: Vec<_> = headers.get_all(CACHE_STATUS).iter().map(HeaderValue::as_bytes).collect();
-    let joined = (!lines.is_empty()).then(|| {
-        lines.push(member.as_bytes());
-        HeaderValue::try_from(lines.join(b", ".as_slice())).ok()
-    });
-    headers.insert(CACHE_STATUS, joined.flatten().unwrap_or_else(|| member.clone()));
 }

@@ -1,52 +1,68 @@
 //! Choosing among the variants of a URL (RFC 9111, 4.1).
 
-use http::header::VARY;
+use std::borrow::Cow;
+
+use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderName};
 use selvedge_net::fields;
+use serde::{Deserialize, Serialize};
+
+use crate::compress::Accepted;
 
 /// The request fields that a response varies on, each with the value that it had. An absent field has none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Variant(Box<[(HeaderName, Option<Vec<u8>>)]>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Variant(Box<[(String, Option<Vec<u8>>)]>);
 
 impl Variant {
+    /// An encoded response varies on `Accept-Encoding` even if its origin forgot to say so.
     pub fn of(request: &HeaderMap, response: &HeaderMap) -> Self {
-        let mut names: Vec<_> =
-            fields::list(response, &VARY).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
-        names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+        let stated = fields::list(response, &VARY).filter_map(|name| HeaderName::from_bytes(name).ok());
+        let encoded = ["gzip", "br", "zstd"].iter().any(|coding| fields::lists(response, &CONTENT_ENCODING, coding));
+        let mut names: Vec<_> = stated.chain(encoded.then_some(ACCEPT_ENCODING)).map(|name| name.to_string()).collect();
+        names.sort_unstable();
         names.dedup();
-        Self::pick(request, names.iter())
+        Self::pick(request, names.into_iter())
     }
 
     /// The variant that `request` would get, if its response varies as this one does.
     pub fn sibling(&self, request: &HeaderMap) -> Self {
-        Self::pick(request, self.0.iter().map(|(name, _)| name))
+        Self::pick(request, self.names().map(str::to_owned))
     }
 
-    fn pick<'a>(request: &HeaderMap, names: impl Iterator<Item = &'a HeaderName>) -> Self {
-        Self(names.map(|name| (name.clone(), combined(request, name))).collect())
+    fn pick(request: &HeaderMap, names: impl Iterator<Item = String>) -> Self {
+        let with_value = |name: String| {
+            let value = normalised(request, &name).map(Cow::into_owned);
+            (name, value)
+        };
+        Self(names.map(with_value).collect())
     }
 
     #[inline]
     pub fn matches(&self, request: &HeaderMap) -> bool {
-        self.0.iter().all(|(name, value)| {
-            let mut lines = request.get_all(name).iter();
-            match (lines.next(), lines.next()) {
-                (only, None) => only.map(|line| line.as_bytes()) == value.as_deref(),
-                _ => combined(request, name) == *value,
-            }
-        })
+        self.0.iter().all(|(name, value)| normalised(request, name).as_deref() == value.as_deref())
     }
 
-    pub fn varies_like(&self, other: &Self) -> bool {
-        self.0.iter().map(|(name, _)| name).eq(other.0.iter().map(|(name, _)| name))
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| name.as_str())
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|(name, value)| 64 + name.as_str().len() + value.as_ref().map_or(0, Vec::len)).sum()
+        self.0.iter().map(|(name, value)| 64 + name.len() + value.as_ref().map_or(0, Vec::len)).sum()
     }
 }
 
-fn combined(request: &HeaderMap, name: &HeaderName) -> Option<Vec<u8>> {
-    let lines: Vec<_> = request.get_all(name).iter().map(|line| line.as_bytes()).collect();
-    (!lines.is_empty()).then(|| lines.join(b", ".as_slice()))
+/// Only what is known to mean the same is made the same. For other fields that is the joining of lines.
+fn normalised<'a>(request: &'a HeaderMap, name: &str) -> Option<Cow<'a, [u8]>> {
+    if name == ACCEPT_ENCODING {
+        return Accepted::of(request).field().map(|field| field.as_bytes().into());
+    }
+    let mut lines = request.get_all(name).into_iter().map(|line| line.as_bytes());
+    let mut value = Cow::from(lines.next()?);
+    for line in lines {
+        value.to_mut().extend([b", ", line].concat());
+    }
+    if name == ACCEPT_LANGUAGE {
+        value = value.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase).collect();
+    }
+    Some(value)
 }

@@ -1,6 +1,8 @@
 //! The `control` role: it keeps the fleet's state, sends changes to the nodes, and serves the API.
 
 mod api;
+mod explain;
+mod history;
 mod link;
 mod mirror;
 mod nodes;
@@ -36,6 +38,7 @@ use crate::trust::Trust;
 pub struct Options {
     pub name: Name,
     pub allow_private: Vec<IpNet>,
+    pub trusted_proxies: Vec<IpNet>,
     pub master_key: Option<PathBuf>,
     pub object_store: Option<Url>,
 }
@@ -52,6 +55,9 @@ pub struct ControlPlane {
     /// Link calls arrive on the serving threads, and their work is done here.
     home: Handle,
     drain: Drain,
+    /// For calls to other nodes, once this one has its identity.
+    tls: std::sync::OnceLock<selvedge_link::LinkTls>,
+    feeds: link::Feeds,
 }
 
 impl ControlPlane {
@@ -65,14 +71,17 @@ impl ControlPlane {
         let trust = Arc::new(Trust::load_or_create(&records, dir, options.master_key.as_deref()).await?);
         let plugins = PluginStore::open(dir, options.object_store.as_ref(), host).await?;
 
-        let settings =
-            Settings { allow_private: options.allow_private.clone(), closed: plugins.private_addresses().await };
+        let settings = Settings {
+            allow_private: options.allow_private.clone(),
+            trusted_proxies: options.trusted_proxies.clone(),
+            closed: plugins.private_addresses().await,
+        };
         if records.get(&records::settings()).await?.value.as_ref() != Some(&settings) {
             records.commit(Transaction::default().put(&records::settings(), &settings)?).await?;
         }
         let control = Arc::new(Self {
             name: options.name.clone(),
-            mirror: Mirror::start(records.clone(), trust.clone()).await?,
+            mirror: Mirror::start(records.clone(), trust.clone(), history::begin(&records).await?).await?,
             presence: Presence::new(),
             records,
             trust,
@@ -80,6 +89,8 @@ impl ControlPlane {
             writing: tokio::sync::Mutex::default(),
             home: Handle::current(),
             drain,
+            tls: std::sync::OnceLock::new(),
+            feeds: link::Feeds::default(),
         });
         tokio::spawn(control.clone().renew_certificates());
         Ok(control)

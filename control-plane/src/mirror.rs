@@ -19,6 +19,7 @@ use crate::trust::Trust;
 const REMEMBERED: usize = 4096;
 
 pub(crate) struct Mirror {
+    pub history: u64,
     records: Records,
     trust: Arc<Trust>,
     view: watch::Sender<View>,
@@ -36,6 +37,13 @@ pub(crate) struct View {
 
 impl View {
     fn advance(&mut self, revision: Revision, changes: Vec<Change>) {
+        // A site in a new epoch is another site.
+        let reborn = changes.iter().filter_map(|change| match change {
+            Change::Site(new) => self.fleet.sites.get(&new.site.id()).filter(|old| old.site.epoch != new.site.epoch),
+            _ => None,
+        });
+        let changes: Vec<_> =
+            reborn.map(|old| Change::SiteRemoved(old.site.id())).chain(changes.iter().cloned()).collect();
         for change in &changes {
             let site = match change {
                 Change::Site(deployment) => Some(deployment.site.id()),
@@ -66,8 +74,8 @@ impl View {
 }
 
 impl Mirror {
-    pub async fn start(records: Records, trust: Arc<Trust>) -> Result<Arc<Self>> {
-        let mirror = Arc::new(Self { records, trust, view: watch::Sender::default() });
+    pub async fn start(records: Records, trust: Arc<Trust>, history: u64) -> Result<Arc<Self>> {
+        let mirror = Arc::new(Self { history, records, trust, view: watch::Sender::default() });
         mirror.reload().await?;
         mirror.view.send_modify(View::forget_oldest);
         let follower = mirror.clone();
@@ -110,6 +118,7 @@ impl Mirror {
             (Some(FleetKey::Node), Some(json)) => Change::Node(serde_json::from_slice(&json)?),
             (Some(FleetKey::Site(site)), Some(json)) => {
                 let LiveSite { version, certificate } = serde_json::from_slice(&json)?;
+                let version = Arc::new(self.trust.open_secrets(Arc::unwrap_or_clone(version))?);
                 Change::Site(Deployment { site: version, certificate: Some(self.trust.open_site(&site, certificate)?) })
             }
             (Some(FleetKey::Site(site)), None) => Change::SiteRemoved(site),
@@ -131,7 +140,7 @@ impl Mirror {
 
     /// What a node with these roles lacks.
     pub fn update(&self, has: Option<Cursor>, roles: &Roles) -> Update {
-        let (view, history) = (self.view(), self.trust.history);
+        let (view, history) = (self.view(), self.history);
         let has = has.filter(|has| has.history == history && (view.before..=view.revision).contains(&has.revision));
         let mut changes = match has {
             Some(has) => {
@@ -143,6 +152,9 @@ impl Mirror {
         changes.retain_mut(|change| {
             if let (Change::Site(deployment), false) = (&mut *change, roles.has(Role::Edge)) {
                 deployment.certificate = None;
+                if !roles.has(Role::Shield) {
+                    deployment.site = Arc::new(deployment.site.without_secrets());
+                }
             }
             !matches!(change, Change::Purge { .. }) || roles.has(Role::Edge) || roles.has(Role::Shield)
         });

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use http::StatusCode;
 use rcgen::KeyPair;
 use selvedge_link::calls::{Join, Joined};
-use selvedge_link::{Caller, Identity, JoinToken, new_key};
+use selvedge_link::{Caller, Identity, JoinToken, LinkTls, new_key};
 use selvedge_model::api::{JoinTokenRequest, NodeStatus, Status};
 use selvedge_model::{Digest, Name, Node, Role, Roles};
 use tokio::time::Instant;
@@ -29,12 +29,14 @@ impl ControlPlane {
     pub fn own_identity(&self, previous: Option<Identity>, roles: Roles, link: SocketAddr) -> Result<Identity> {
         let key = previous.map_or_else(new_key, |previous| KeyPair::from_pem(&previous.key))?;
         let holder = Caller { name: self.name.clone(), roles };
-        Ok(Identity {
+        let identity = Identity {
             certificate: self.trust.nodes.issue_node(&holder, key.public_key_raw())?,
             key: key.serialize_pem(),
             root: self.trust.nodes.certificate().to_owned(),
             controls: vec![link],
-        })
+        };
+        _ = self.tls.set(LinkTls::new(&identity)?);
+        Ok(identity)
     }
 
     pub(crate) async fn invite(&self, request: JoinTokenRequest) -> Outcome<JoinToken> {
@@ -95,10 +97,7 @@ impl ControlPlane {
     }
 
     /// Records how a node describes itself, if that has changed.
-    pub(crate) async fn register(&self, caller: &Caller, node: &Node) -> Outcome<()> {
-        if node.name != caller.name || !caller.roles.include(&node.roles) {
-            return Err(forbidden("a node may speak only for its own name and roles"));
-        }
+    pub(crate) async fn register(&self, node: &Node) -> Outcome<()> {
         let key = records::node(&node.name);
         let known = self.records.get(&key).await?;
         let revision = match known.value {

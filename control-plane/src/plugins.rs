@@ -63,8 +63,7 @@ impl PluginStore {
 
     /// Stores only what can be run.
     pub async fn put(&self, tenant: &Name, digest: Digest, bytes: Bytes) -> Outcome<()> {
-        let hashed = bytes.clone();
-        if tokio::task::spawn_blocking(|| Digest::of(hashed)).await.ok() != Some(digest) {
+        if !has_digest(&bytes, digest).await {
             return Err(Error::invalid("the body's SHA-256 digest is not the one in the path"));
         }
         self.host.program(digest, async { Outcome::Ok(bytes.clone()) }).await?;
@@ -72,27 +71,32 @@ impl PluginStore {
         Ok(())
     }
 
-    pub async fn size(&self, tenant: &Name, digest: Digest) -> Outcome<u64> {
-        self.objects.head(&location(tenant, digest)).await.map(|meta| meta.size).map_err(|error| missing(error, digest))
-    }
-
+    /// One that has been damaged counts as missing, so that it is uploaded again.
     pub async fn get(&self, tenant: &Name, digest: Digest) -> Outcome<Bytes> {
         let reading = async { self.objects.get(&location(tenant, digest)).await?.bytes().await };
-        reading.await.map_err(|error| missing(error, digest))
+        let bytes = reading.await.map_err(|error| missing(error, digest))?;
+        if has_digest(&bytes, digest).await { Ok(bytes) } else { Err(not_uploaded(digest)) }
     }
 
     pub async fn program(&self, tenant: &Name, digest: Digest) -> Outcome<Arc<Program>> {
         // Compiled programs are shared between tenants, so first see that this one has uploaded it.
-        self.size(tenant, digest).await?;
-        self.host.program(digest, self.get(tenant, digest)).await
+        let bytes = self.get(tenant, digest).await?;
+        self.host.program(digest, async { Ok(bytes) }).await
     }
+}
+
+async fn has_digest(bytes: &Bytes, digest: Digest) -> bool {
+    let bytes = bytes.clone();
+    tokio::task::spawn_blocking(|| Digest::of(bytes)).await.ok() == Some(digest)
+}
+
+fn not_uploaded(digest: Digest) -> Error {
+    Error::not_found(format_args!("uploaded plugin with the digest {digest}"))
 }
 
 fn missing(error: object_store::Error, digest: Digest) -> Error {
     match error {
-        object_store::Error::NotFound { .. } => {
-            Error::not_found(format_args!("uploaded plugin with the digest {digest}"))
-        }
+        object_store::Error::NotFound { .. } => not_uploaded(digest),
         other => Error::Internal(other.into()),
     }
 }

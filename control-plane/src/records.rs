@@ -52,6 +52,16 @@ pub(crate) fn last_purge(site: &SiteId) -> Key<u64> {
     key(format!("last-purge/{site}"))
 }
 
+/// The run of the control plane that was started last.
+pub(crate) fn current_history() -> Key<u64> {
+    key("current-history")
+}
+
+/// The last revision of an earlier run that this state descends from.
+pub(crate) fn history_end(history: u64) -> Key<Revision> {
+    key(format!("history-ends/{history}"))
+}
+
 pub(crate) fn settings() -> Key<Settings> {
     key("fleet/settings")
 }
@@ -111,7 +121,8 @@ pub(crate) struct StoredCertificate {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredTrust {
-    pub history: u64,
+    /// Makes the names of its roots unique.
+    pub fleet: u64,
     pub nodes: StoredCertificate,
     pub sites: StoredCertificate,
 }

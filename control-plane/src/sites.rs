@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use http::StatusCode;
 use selvedge_model::api::{Deployed, Purged, Receipt};
-use selvedge_model::{Fault, Fleet, Name, Position, Purge, SiteId, SiteSpec, SiteVersion};
-use selvedge_upstream::{Forbidden, Guard};
+use selvedge_model::{Fault, Fleet, Member, Name, Position, Purge, SiteId, SiteSpec, SiteVersion};
+use selvedge_upstream::{Forbidden, Guard, Tls};
 
 use crate::ControlPlane;
 use crate::presence::Goal;
@@ -47,7 +47,9 @@ impl ControlPlane {
     fn check_origins(&self, tenant: &Name, spec: &SiteSpec) -> Result<(), Fault> {
         let guard = Guard::new(&self.mirror.view().fleet);
         for (name, origin) in &spec.origins {
-            for (index, server) in origin.servers.iter().enumerate() {
+            Tls::new(origin)
+                .map_err(|fault| Fault { pointer: format!("/origins/{name}{}", fault.pointer), ..fault })?;
+            for (index, Member { url: server, .. }) in origin.servers.iter().enumerate() {
                 let Some(Err(forbidden)) =
                     server.address().map(|address| guard.check(tenant, (address, server.port).into()))
                 else {
@@ -85,10 +87,10 @@ impl ControlPlane {
             Some(live) => live.certificate.clone(),
             None => self.trust.issue_site(id, &spec)?,
         };
-        let version = Arc::new(match &live.value {
+        let version = Arc::new(self.trust.seal_secrets(match &live.value {
             Some(live) => live.version.next(spec),
             None => SiteVersion::first(id.tenant.clone(), crate::random_number()?, spec),
-        });
+        })?);
         let number = version.number;
         let transaction = transaction.put(&records::version(id, number), &version)?;
         Ok((transaction.put(&records::site(id), &LiveSite { version, certificate })?, number))
@@ -124,6 +126,8 @@ impl ControlPlane {
             loop {
                 let (live, version) = self.live_site(id).await?;
                 purge.check(&version.spec.hosts).map_err(Error::invalid)?;
+                let mut purge = purge.clone();
+                purge.follow(&version.spec.rules);
                 let last = self.records.get(&records::last_purge(id)).await?;
                 let number = last.value.unwrap_or(0) + 1;
                 let transaction = (Transaction::default().unless_changed(&live).unless_changed(&last))

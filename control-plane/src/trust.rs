@@ -11,7 +11,7 @@ use rcgen::{
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use selvedge_link::{Caller, new_key};
-use selvedge_model::{Digest, KeyedCertificate, SiteId, SiteSpec};
+use selvedge_model::{Digest, KeyedCertificate, SiteId, SiteSpec, SiteVersion};
 use time::{Duration, OffsetDateTime};
 
 use crate::records::{self, Records, StoredCertificate, StoredTrust};
@@ -24,8 +24,6 @@ const NODE_LIFE: Duration = Duration::days(10 * 365);
 const SERVER_LIFE: Duration = Duration::days(800);
 
 pub(crate) struct Trust {
-    /// Identifies this fleet's sequence of revisions.
-    pub history: u64,
     pub nodes: Root,
     pub sites: Root,
     master: MasterKey,
@@ -45,15 +43,15 @@ impl Trust {
                 MasterKey::create(&own_key)?;
             }
             let master = MasterKey::read(master_key.unwrap_or(&own_key))?;
-            if let Some(StoredTrust { history, nodes, sites }) = found.value {
+            if let Some(StoredTrust { fleet, nodes, sites }) = found.value {
                 let (nodes, sites) =
-                    (Root::open(&master, "nodes", history, nodes)?, Root::open(&master, "sites", history, sites)?);
-                return Ok(Self { history, nodes, sites, master });
+                    (Root::open(&master, "nodes", fleet, nodes)?, Root::open(&master, "sites", fleet, sites)?);
+                return Ok(Self { nodes, sites, master });
             }
-            let history = crate::random_number()?;
-            let (nodes, sites) = (Root::create(&master, "nodes", history)?, Root::create(&master, "sites", history)?);
+            let fleet = crate::random_number()?;
+            let (nodes, sites) = (Root::create(&master, "nodes", fleet)?, Root::create(&master, "sites", fleet)?);
             let create = Transaction::default().unless_changed(&found);
-            records.commit(create.put(&records::trust(), &StoredTrust { history, nodes, sites })?).await?;
+            records.commit(create.put(&records::trust(), &StoredTrust { fleet, nodes, sites })?).await?;
         }
     }
 
@@ -64,6 +62,22 @@ impl Trust {
             key: self.master.seal(&site.to_string(), &pem.key)?,
             expires,
         })
+    }
+
+    pub fn seal_secrets(&self, mut version: SiteVersion) -> Result<SiteVersion> {
+        let site = version.id().to_string();
+        for secret in version.spec.secrets_mut() {
+            secret.0 = serde_json::to_string(&self.master.seal(&site, &secret.0)?)?;
+        }
+        Ok(version)
+    }
+
+    pub fn open_secrets(&self, mut version: SiteVersion) -> Result<SiteVersion> {
+        let site = version.id().to_string();
+        for secret in version.spec.secrets_mut() {
+            secret.0 = self.master.open(&site, &serde_json::from_str(&secret.0)?)?;
+        }
+        Ok(version)
     }
 
     pub fn open_site(&self, site: &SiteId, stored: StoredCertificate) -> Result<KeyedCertificate> {
@@ -82,22 +96,22 @@ fn params(common_name: &str, names: Vec<String>, life: Duration) -> Result<Certi
 
 impl Root {
     /// Certificates name their issuer by this, so it must stay the same in every release.
-    fn params(kind: &str, history: u64) -> Result<CertificateParams> {
-        let mut params = params(&format!("Selvedge {history:x} {kind}"), Vec::new(), ROOT_LIFE)?;
+    fn params(kind: &str, fleet: u64) -> Result<CertificateParams> {
+        let mut params = params(&format!("Selvedge {fleet:x} {kind}"), Vec::new(), ROOT_LIFE)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         Ok(params)
     }
 
-    fn create(master: &MasterKey, kind: &str, history: u64) -> Result<StoredCertificate> {
-        let (key, params) = (new_key()?, Self::params(kind, history)?);
+    fn create(master: &MasterKey, kind: &str, fleet: u64) -> Result<StoredCertificate> {
+        let (key, params) = (new_key()?, Self::params(kind, fleet)?);
         let (certificate, expires) = (params.self_signed(&key)?.pem(), params.not_after.unix_timestamp());
         Ok(StoredCertificate { certificate, key: master.seal(kind, &key.serialize_pem())?, expires })
     }
 
-    fn open(master: &MasterKey, kind: &str, history: u64, stored: StoredCertificate) -> Result<Self> {
+    fn open(master: &MasterKey, kind: &str, fleet: u64, stored: StoredCertificate) -> Result<Self> {
         let key = KeyPair::from_pem(&master.open(kind, &stored.key)?)?;
-        Ok(Self { certificate: stored.certificate, issuer: Issuer::new(Self::params(kind, history)?, key) })
+        Ok(Self { certificate: stored.certificate, issuer: Issuer::new(Self::params(kind, fleet)?, key) })
     }
 
     pub fn certificate(&self) -> &str {

@@ -27,9 +27,8 @@ pub struct Edge {
 }
 
 pub trait Authority {
-    /// `host` is in lower case, without a final dot.
-    fn has_host(&self, host: &str) -> bool;
-    fn edges(&self) -> Vec<Edge>;
+    /// `host` is in lower case, without a final dot. `None` if no site has it.
+    fn edges(&self, host: &str) -> Option<Vec<Edge>>;
 }
 
 /// `None` for what deserves no reply. Answers start at a different edge for each `turn`.
@@ -70,15 +69,14 @@ fn fill(reply: &mut Message, query: Message, authority: &impl Authority, turn: u
 
 fn answer(reply: &mut Message, question: &Query, authority: &impl Authority, turn: usize) -> ResponseCode {
     let (name, kind) = (&question.name, question.query_type);
-    let ours = question.query_class == DNSClass::IN && host_of(name).is_some_and(|host| authority.has_host(&host));
-    if !ours || matches!(kind, RecordType::AXFR | RecordType::IXFR) {
+    let is_lookup = question.query_class == DNSClass::IN && !matches!(kind, RecordType::AXFR | RecordType::IXFR);
+    let Some(edges) = host_of(name).filter(|_| is_lookup).and_then(|host| authority.edges(&host)) else {
         return ResponseCode::Refused;
-    }
+    };
     reply.metadata.authoritative = true;
     let record = |data| Record::from_rdata(name.clone(), TTL, data);
     // Each host is a zone of its own, with nothing in it but addresses.
     let soa = || record(RData::SOA(SOA::new(name.clone(), Name::root(), 1, 3600, 600, 86400, TTL)));
-    let edges = authority.edges();
     let addresses = |v6| steer(&edges, v6, turn).into_iter().map(|address| record(address.into()));
     match kind {
         // With no edge at all, a resolver should try again and not remember that the host has no address.

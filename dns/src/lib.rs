@@ -20,13 +20,19 @@ pub use crate::server::Sockets;
 pub struct Dns {
     peers: Arc<Peers>,
     edges: ArcSwap<Vec<Arc<Peer>>>,
-    sites: Arc<Directory<()>>,
+    sites: Arc<Directory<SiteId>>,
     queries: PerCore<AtomicU64>,
 }
 
 impl Dns {
     pub fn new(peers: Arc<Peers>) -> Arc<Self> {
         Arc::new(Self { peers, edges: ArcSwap::default(), sites: Arc::default(), queries: PerCore::default() })
+    }
+
+    /// The addresses of both families that a query would get.
+    pub fn explain(&self, host: &str) -> Vec<IpAddr> {
+        let edges = self.edges(host).unwrap_or_default();
+        [false, true].into_iter().flat_map(|v6| answer::steer(&edges, v6, 0)).collect()
     }
 
     fn respond(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
@@ -36,16 +42,13 @@ impl Dns {
 }
 
 impl Authority for Dns {
-    fn has_host(&self, host: &str) -> bool {
-        self.sites.find(host).is_some()
-    }
-
-    fn edges(&self) -> Vec<Edge> {
+    fn edges(&self, host: &str) -> Option<Vec<Edge>> {
+        let site = self.sites.find(host)?;
         let addresses = |peer: &Peer| {
-            let healthy = peer.is_healthy();
-            peer.node.public.iter().map(|&address: &IpAddr| Edge { address, healthy }).collect::<Vec<_>>()
+            let healthy = peer.serves(&site);
+            peer.node.public.iter().map(|&address| Edge { address, healthy }).collect::<Vec<_>>()
         };
-        self.edges.load().iter().flat_map(|peer| addresses(peer)).collect()
+        Some(self.edges.load().iter().flat_map(|peer| addresses(peer)).collect())
     }
 }
 
@@ -57,7 +60,7 @@ impl Subscriber for Dns {
 
     async fn prepare(&self, deployment: &Deployment, _: &Plugins) -> Result<Switch> {
         let (sites, site) = (self.sites.clone(), deployment.site.clone());
-        Ok(Box::new(move || sites.insert(site.id(), &site.spec.hosts, ())))
+        Ok(Box::new(move || sites.insert(site.id(), &site.spec.hosts, site.id())))
     }
 
     fn remove(&self, site: &SiteId) {

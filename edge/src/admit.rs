@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use http::header::{COOKIE, Entry, HOST, LOCATION};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
+use ipnet::IpNet;
+use selvedge_net::tunnel::WebSocket;
 use selvedge_net::{Refusal, Response, fields};
 use selvedge_plugin_host::Visit;
 
@@ -15,13 +17,18 @@ fn bad(reason: &'static str) -> Refusal {
 }
 
 #[inline]
-pub(crate) fn visit(mut head: Parts, https: bool, client: IpAddr) -> Result<Visit, Refusal> {
+pub(crate) fn visit(mut head: Parts, https: bool, peer: IpAddr, trusted_proxies: &[IpNet]) -> Result<Visit, Refusal> {
+    let (client, https) = forward::believe(&head.headers, peer, https, trusted_proxies);
     if head.method == Method::CONNECT {
         return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This is not a forward proxy."));
     }
     let authority = normalise(take_authority(&mut head)?, https).ok_or_else(|| bad("The host is not valid."))?;
     if !head.uri.path_and_query().is_some_and(|target| target.as_str().starts_with('/')) {
         head.uri = rooted(&head)?;
+    }
+    // A client that could switch to any other protocol could speak to the origin past all rules and filters.
+    if !(head.extensions.is_empty() || (head.method == Method::GET && WebSocket::is_named_in(&head.headers))) {
+        head.extensions.remove::<hyper::upgrade::OnUpgrade>();
     }
     // Before any filter runs, so that `Connection` cannot remove a field that a filter has set.
     fields::strip(&mut head.headers, |name| fields::is_internal(name) || forward::is_forwarding_field(name));
@@ -81,9 +88,9 @@ fn join_cookies(headers: &mut HeaderMap) {
 }
 
 #[cold]
-pub(crate) fn redirect_to_https(visit: &Visit, host: &str, port: u16) -> Result<Response, Refusal> {
+pub(crate) fn redirect_to_https(visit: &Visit, port: u16) -> Result<Response, Refusal> {
     let port = if port == 443 { String::new() } else { format!(":{port}") };
-    let location = format!("https://{host}{port}{}", visit.target()).try_into();
+    let location = format!("https://{}{port}{}", visit.host(), visit.target()).try_into();
     let mut response = Response::default();
     // After a 301, clients turn a POST into a GET.
     let keeps_method = matches!(visit.head.method, Method::GET | Method::HEAD);

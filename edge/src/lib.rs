@@ -2,17 +2,21 @@
 
 mod admit;
 mod certificates;
+mod explain;
 mod forward;
 mod pipeline;
+mod rules;
 mod site;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
+use ipnet::IpNet;
 use selvedge_link::{Directory, Plugins, Subscriber, Switch};
-use selvedge_model::{Counts, Deployment, SiteId};
+use selvedge_model::{Counts, Deployment, Fleet, SiteId};
 use selvedge_net::{Audience, BindError, Drain, Listener, Workers};
 use selvedge_origin_shield::{Counters, Tiers};
 
@@ -26,6 +30,8 @@ pub struct Edge {
     plugins: Arc<selvedge_plugin_host::Host>,
     counters: Counters,
     ports: Ports,
+    rate_limits: rules::RateLimits,
+    trusted_proxies: ArcSwap<Vec<IpNet>>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,7 +57,15 @@ impl Listeners {
 
 impl Edge {
     pub fn new(tiers: Arc<Tiers>, plugins: Arc<selvedge_plugin_host::Host>, ports: Ports) -> Arc<Self> {
-        Arc::new(Self { sites: Arc::default(), tiers, plugins, counters: Counters::default(), ports })
+        Arc::new(Self {
+            sites: Arc::default(),
+            tiers,
+            plugins,
+            counters: Counters::default(),
+            ports,
+            rate_limits: rules::RateLimits::new(),
+            trusted_proxies: ArcSwap::default(),
+        })
     }
 
     pub fn serve(self: &Arc<Self>, listeners: Vec<Listeners>, workers: &Workers, drain: &Drain) -> Result<()> {
@@ -59,11 +73,11 @@ impl Edge {
         for Listeners { http, https } in listeners {
             let edge = self.clone();
             http.accept(workers, drain, move |stream, peer, drain| {
-                selvedge_net::serve(stream, drain, Visitor::new(edge.clone(), peer, false))
+                selvedge_net::serve(stream, drain, Visitor::new(edge.clone(), peer.ip(), false))
             })?;
             let (edge, tls) = (self.clone(), tls.clone());
             https.accept(workers, drain, move |stream, peer, drain| {
-                let visitor = Visitor::new(edge.clone(), peer, true);
+                let visitor = Visitor::new(edge.clone(), peer.ip(), true);
                 selvedge_net::serve_tls(stream, tls.clone(), Audience::Public, drain, |_| visitor)
             })?;
         }
@@ -73,6 +87,10 @@ impl Edge {
 
 #[async_trait]
 impl Subscriber for Edge {
+    fn fleet_changed(&self, fleet: &Fleet) {
+        self.trusted_proxies.store(Arc::new(fleet.settings.trusted_proxies.clone()));
+    }
+
     async fn prepare(&self, deployment: &Deployment, plugins: &Plugins) -> Result<Switch> {
         let site = Site::prepare(self, deployment, plugins).await?;
         let (sites, version) = (self.sites.clone(), deployment.site.clone());

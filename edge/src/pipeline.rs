@@ -1,18 +1,19 @@
 //! A request at the edge, from its head to its response.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use http::header::CONTENT_LENGTH;
 use http::{HeaderValue, Method, StatusCode};
-use selvedge_cache::{Fetch, Key, Outcome, Tier, deliver, is_tag_field};
-use selvedge_net::{Body, Refusal, Request, Response, Service, fields};
+use selvedge_cache::{Fetch, Key, Outcome, Served, Tier, is_tag_field};
+use selvedge_net::tunnel::{self, WebSocket};
+use selvedge_net::{Body, Interim, Refusal, Request, Response, Service, Trace, fields};
 use selvedge_plugin_host::{FilterRun, Visit};
 use smallvec::SmallVec;
 
+use crate::rules::Matched;
 use crate::site::{Route, Site};
 use crate::{Edge, admit, forward};
-
-type Served = (Response, Outcome);
 
 /// One client's connection.
 pub(crate) struct Visitor {
@@ -22,10 +23,23 @@ pub(crate) struct Visitor {
     https: bool,
 }
 
+/// One request that has found its site.
+struct Passage<'a> {
+    visitor: &'a Visitor,
+    site: &'a Site,
+    rules: Matched<'a>,
+    visit: Visit,
+    interim: &'a Interim,
+    key: Option<Key>,
+}
+
 impl Service for Visitor {
-    async fn respond(&self, request: Request) -> Response {
+    async fn respond(&self, request: Request, interim: &Interim) -> Response {
         let is_head = request.method() == Method::HEAD;
-        let (mut response, outcome) = self.serve(request).await.unwrap_or_else(refused);
+        let (mut response, outcome) = match self.serve(request, interim).await {
+            Ok(served) => served,
+            Err(refusal) => (refusal.into(), Outcome::Passed),
+        };
         if is_head || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             drop_body(&mut response);
         }
@@ -35,28 +49,63 @@ impl Service for Visitor {
 }
 
 impl Visitor {
-    pub fn new(edge: Arc<Edge>, peer: SocketAddr, https: bool) -> Self {
-        let address = peer.ip().to_canonical();
+    pub fn new(edge: Arc<Edge>, address: IpAddr, https: bool) -> Self {
+        let address = address.to_canonical();
         Self { edge, address, address_field: forward::address_field(address), https }
     }
 
-    async fn serve(&self, request: Request) -> Result<Served, Refusal> {
-        // Match and admit.
+    async fn serve(&self, request: Request, interim: &Interim) -> Result<(Response, Outcome), Refusal> {
+        // Match the site and its rules.
         let (head, body) = request.into_parts();
-        let mut visit = admit::visit(head, self.https, self.address)?;
-        let host = visit.host();
-        let site =
-            self.edge.sites.find(host).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "No site has this host."))?;
-        if site.https_redirect && !self.https {
-            return Ok((admit::redirect_to_https(&visit, host, self.edge.ports.https)?, Outcome::Passed));
+        let visit = admit::visit(head, self.https, self.address, &self.edge.trusted_proxies.load())?;
+        let site = self
+            .edge
+            .sites
+            .find(visit.host())
+            .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "No site has this host."))?;
+        Trace::note(&visit.head, || {
+            format!("site {}, version {}", site.upstreams.version.spec.name, site.upstreams.version.number)
+        });
+        if site.upstreams.version.spec.https_redirect && !visit.https {
+            return Ok((admit::redirect_to_https(&visit, self.edge.ports.https)?, Outcome::Passed));
         }
-        let route = site.route(visit.head.uri.path())?;
+        let rules = Matched::find(&site.upstreams, &visit)?;
+        let mut passage = Passage { visitor: self, site: &site, rules, visit, interim, key: None };
+
+        // Admit, filter, look up or produce, and filter again.
+        let mut served = passage.run(body).await.unwrap_or_else(|refusal| site.refuse(refusal));
+
+        // Deliver.
+        let (Passage { rules, visit, key, .. }, outcome) = (&passage, served.outcome);
+        if !rules.is_empty() {
+            rules.change_response(&mut served.response);
+        }
+        Ok(match served.deliver(&visit.head, rules.may_compress()) {
+            (response, None) => (response, outcome),
+            (response, Some(compression)) => (
+                Box::pin(compression.apply(&self.edge.tiers.cache, key.as_ref(), &visit.head, response)).await,
+                outcome,
+            ),
+        })
+    }
+}
+
+impl<'a> Passage<'a> {
+    async fn run(&mut self, body: Body) -> Result<Served, Refusal> {
+        let (edge, mut keyed) = (&self.visitor.edge, Vec::new());
+        if !self.rules.is_empty() {
+            if let Some(response) = self.rules.admit(&mut self.visit, &edge.rate_limits)? {
+                return Ok(response.into());
+            }
+            keyed = self.rules.change_request(&mut self.visit)?;
+        }
+        let route = self.site.route(&self.visit.head)?;
 
         // Filters see the request, and one may answer it.
-        let (mut filters, mut answer) = (SmallVec::<[FilterRun<'_>; 2]>::new(), None);
+        let (mut filters, mut answer) = (SmallVec::<[FilterRun<'a>; 2]>::new(), None);
         for mut filter in route.filters.iter().map(|plugin| FilterRun::new(plugin)) {
             if filter.sees_requests() {
-                answer = Box::pin(filter.on_request(&mut visit)).await?;
+                answer = Box::pin(filter.on_request(&mut self.visit)).await?;
             }
             if answer.is_some() {
                 break;
@@ -64,59 +113,66 @@ impl Visitor {
             filters.push(filter);
         }
 
-        // Look up, and on a miss produce.
-        let (mut response, outcome) = if let Some(answer) = answer {
-            (answer, Outcome::Passed)
+        let mut served = if let Some(answer) = answer {
+            answer.into()
         } else {
-            let key = route.scope.key(self.https, visit.authority(), visit.target());
-            match self.edge.tiers.cache.hit(&route.scope, &key, &visit.head, &body) {
-                Some(hit) => (hit, Outcome::Hit),
-                None => Box::pin(self.produce(&site, route, key, &mut visit, body)).await.unwrap_or_else(refused),
+            if !self.rules.is_empty() {
+                self.rules.shape_for_cache(&mut self.visit, &mut keyed)?;
+            }
+            let (visit, policy) = (&self.visit, self.rules.policy());
+            let key = self.key.insert(route.scope.key(policy, &keyed, visit.https, visit.authority(), visit.target()));
+            match edge.tiers.cache.hit(&route.scope, policy, key, &visit.head, &body) {
+                Some(hit) => hit,
+                None => {
+                    let key = key.clone();
+                    Box::pin(self.produce(route, key, body)).await.unwrap_or_else(|refusal| self.site.refuse(refusal))
+                }
             }
         };
 
         // Filters see the response.
         for filter in filters.iter_mut().rev().filter(|filter| filter.sees_responses()) {
-            Box::pin(filter.on_response(&mut visit, &mut response)).await?;
+            Box::pin(filter.on_response(&mut self.visit, &mut served.response)).await?;
         }
-
-        // Deliver.
-        if outcome != Outcome::Passed {
-            deliver(&visit.head, &mut response);
-        }
-        Ok((response, outcome))
+        Ok(served)
     }
 
-    async fn produce(
-        &self,
-        site: &Site,
-        route: &Route,
-        key: Key,
-        visit: &mut Visit,
-        body: Body,
-    ) -> Result<Served, Refusal> {
-        forward::announce(visit, &self.address_field, &site.loop_mark)?;
-        let (cache, scope, source) = (self.edge.tiers.cache.clone(), route.scope.clone(), route.producer.clone());
-        let (mut response, outcome) =
-            Fetch { cache, scope, source, key, tier: Tier::Edge }.run(&visit.head, body).await?;
+    async fn produce(&mut self, route: &Route, key: Key, mut body: Body) -> Result<Served, Refusal> {
+        let (Visitor { edge, address, address_field, .. }, visit) = (self.visitor, &mut self.visit);
+        let client =
+            if visit.client == *address { address_field.clone() } else { forward::address_field(visit.client) };
+        if let Some(response) = forward::announce(visit, client, &self.site.loop_mark)? {
+            return Ok(response.into());
+        }
+        Trace::note(&visit.head, || format!("cache key: {}", key.as_str()));
+        let mut outlet = None;
+        if let Some(upgrade) = visit.head.extensions.remove() {
+            let (from_client, to_client) = tunnel::open(upgrade);
+            (body, outlet) = (from_client, Some(to_client));
+            visit.head.extensions.insert(WebSocket);
+        }
+        if route.has_origin {
+            visit.head.extensions.insert(self.interim.sender());
+        }
+        let (cache, scope, policy, source) =
+            (edge.tiers.cache.clone(), route.scope.clone(), self.rules.policy().clone(), route.source.clone());
+        let mut served = Fetch { cache, scope, policy, source, key, tier: Tier::Edge }.run(&visit.head, body).await?;
+        let response = &mut served.response;
         fields::strip(response.headers_mut(), is_tag_field);
-        Ok((response, outcome))
+        if let Some(outlet) = outlet.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+            WebSocket::name_in(response.headers_mut());
+            outlet.send(std::mem::take(response.body_mut()));
+        }
+        Ok(served)
     }
 }
 
-#[cold]
-fn refused(refusal: Refusal) -> Served {
-    (refusal.into(), Outcome::Passed)
-}
-
-/// hyper does this itself only for HTTP/1.1.
+/// A HEAD is told the length that a GET would have got.
 fn drop_body(response: &mut Response) {
-    let body = std::mem::take(response.body_mut());
+    let length = std::mem::take(response.body_mut()).length().filter(|&length| length > 0);
     if response.status() == StatusCode::NO_CONTENT {
-        response.headers_mut().remove(http::header::CONTENT_LENGTH);
-    } else if let Body::Whole(bytes) = body
-        && !bytes.is_empty()
-    {
-        response.headers_mut().insert(http::header::CONTENT_LENGTH, bytes.len().into());
+        response.headers_mut().remove(CONTENT_LENGTH);
+    } else if response.status() != StatusCode::NOT_MODIFIED {
+        fields::set(response.headers_mut(), CONTENT_LENGTH, length.map(Into::into));
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use selvedge_model::api::ExplainRequest;
 use selvedge_model::{Name, Node, Role, Roles};
 use selvedge_net::Refusal;
 use serde::{Deserialize, Serialize};
@@ -24,14 +25,30 @@ pub enum Call {
     Report,
     /// A plugin from a control node. The query is `TENANT/DIGEST`.
     Plugin,
-    /// 200 from any node that is serving.
+    /// To any node that is serving, answered with the list of sites that it is not.
     Health,
-    /// A cache miss to a shield.
+    /// A cache miss to an object's owner or to a shield.
     Fill,
+    /// A key that a write has changed, to the same.
+    Invalidate,
+    /// A request for an origin, to a node on its network.
+    Relay,
+    /// [`Explain`] to a DNS node or an edge, answered with its part of the story.
+    Explain,
 }
 
 impl Call {
-    const ALL: [Call; 6] = [Call::Join, Call::Follow, Call::Report, Call::Plugin, Call::Health, Call::Fill];
+    const ALL: [Call; 9] = [
+        Call::Join,
+        Call::Follow,
+        Call::Report,
+        Call::Plugin,
+        Call::Health,
+        Call::Fill,
+        Call::Invalidate,
+        Call::Relay,
+        Call::Explain,
+    ];
 
     pub fn path(self) -> &'static str {
         match self {
@@ -41,6 +58,9 @@ impl Call {
             Call::Plugin => "/v1/plugin",
             Call::Health => "/v1/health",
             Call::Fill => "/v1/fill",
+            Call::Invalidate => "/v1/invalidate",
+            Call::Relay => "/v1/relay",
+            Call::Explain => "/v1/explain",
         }
     }
 
@@ -48,10 +68,13 @@ impl Call {
     pub fn admit(path: &str, caller: Option<&Caller>) -> Result<Self, Refusal> {
         let call = Self::ALL.into_iter().find(|call| call.path() == path);
         let call = call.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the link has no such call"))?;
+        let is = |role| caller.is_some_and(|caller| caller.roles.has(role));
         let allowed = match call {
             Call::Join => true,
             Call::Follow | Call::Report | Call::Health => caller.is_some(),
-            Call::Plugin | Call::Fill => caller.is_some_and(|caller| caller.roles.has(Role::Edge)),
+            Call::Plugin | Call::Fill | Call::Invalidate => is(Role::Edge),
+            Call::Relay => is(Role::Edge) || is(Role::Shield),
+            Call::Explain => is(Role::Control),
         };
         allowed.then_some(call).ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this node may not make that call"))
     }
@@ -77,8 +100,20 @@ pub struct Joined {
 #[derive(Serialize, Deserialize)]
 pub struct Follow {
     pub node: Node,
+    /// Differs in each process, so that two which run from copies of one folder are told apart.
+    pub session: u64,
     /// What the node already has, if anything.
     pub since: Option<Cursor>,
+    /// It needs everything anew even so.
+    pub whole: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Explain {
+    /// Answered with the addresses that a query for this host would get.
+    Dns(String),
+    /// Answered with an explanation.
+    Edge(ExplainRequest),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

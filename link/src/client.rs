@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use http::{Method, Uri};
@@ -14,6 +14,7 @@ use rustls::pki_types::ServerName;
 use selvedge_model::{Node, Role};
 use selvedge_net::{Audience, Body, Refusal, Request};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
@@ -29,15 +30,16 @@ pub struct Channel {
     /// What the other end's certificate must say.
     expected: String,
     sender: Mutex<Option<SendRequest<Body>>>,
+    failed: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Channel {
     pub fn to_node(tls: &LinkTls, node: &Node) -> Self {
-        Self { tls: tls.client.clone(), address: node.link, expected: node_name(&node.name), sender: Mutex::default() }
+        Self { expected: node_name(&node.name), ..Self::to_control(tls.client.clone(), node.link) }
     }
 
     pub(crate) fn to_control(tls: Arc<ClientConfig>, address: SocketAddr) -> Self {
-        Self { tls, address, expected: role_name(Role::Control), sender: Mutex::default() }
+        Self { tls, address, expected: role_name(Role::Control), sender: Mutex::default(), failed: None.into() }
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -51,8 +53,24 @@ impl Channel {
     }
 
     pub async fn send(&self, request: Request) -> Result<http::Response<Incoming>> {
-        let sender = tokio::time::timeout(SILENCE, self.sender()).await;
-        Ok(sender.context("no connection within two seconds")??.send_request(request).await?)
+        Ok(self.open().await?.send_request(request).await?)
+    }
+
+    pub async fn open(&self) -> Result<SendRequest<Body>> {
+        let sender =
+            tokio::time::timeout(SILENCE, self.sender()).await.context("no connection within two seconds").flatten();
+        sender.inspect_err(|_| *self.failed.lock() = Some(Instant::now()))
+    }
+
+    /// Whether connecting has failed in the last few seconds.
+    pub fn failed_lately(&self) -> bool {
+        self.failed.lock().is_some_and(|failed| failed.elapsed() < SILENCE * 5)
+    }
+
+    /// A call with JSON both ways.
+    pub async fn ask<T: DeserializeOwned>(&self, call: Call, body: &impl Serialize) -> Result<T> {
+        let answer = Body::stream(self.post(call, body).await?).read(4 << 20).await.map_err(|error| anyhow!(error))?;
+        Ok(serde_json::from_slice(&answer)?)
     }
 
     /// Sends a request, and turns a refusal into an error that is a [`Refusal`].

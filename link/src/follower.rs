@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use selvedge_model::{Change, Fleet, Node, Report, Update};
+use selvedge_model::{Change, Fleet, Report, Update};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, interval_at, sleep, timeout};
+use tokio::time::{Instant, Interval, interval_at, sleep, timeout};
 
 use crate::calls::{Cursor, Follow, HEARTBEAT, SILENCE};
 use crate::loader::{Loader, Subscribers};
 use crate::{Control, LastGood, Peers, Plugins, Subscriber};
 
-const CHORES: Duration = Duration::from_secs(30);
+const CHORES: Duration = Duration::from_secs(15);
 
 pub struct Follower {
     fleet: Fleet,
@@ -30,6 +30,7 @@ pub struct Follower {
     loader: Loader,
     updates: mpsc::Receiver<Update>,
     report: watch::Sender<Report>,
+    chores: Interval,
 }
 
 impl Follower {
@@ -56,13 +57,15 @@ impl Follower {
             subscribers,
             updates,
             report,
+            chores: interval_at(Instant::now() + CHORES, CHORES),
         };
         follower.control.learn_from(&saved.fleet);
         let Self { control, peers, subscribers, report, .. } = &follower;
         // What a node is sent depends on its roles, so with other roles it needs everything anew.
         let me = peers.me().clone();
-        let since = saved.cursor.filter(|_| saved.fleet.nodes.get(&me.name).is_some_and(|was| was.roles == me.roles));
-        tokio::spawn(receive(control.clone(), me, since, sender));
+        let whole = saved.fleet.nodes.get(&me.name).is_none_or(|was| was.roles != me.roles);
+        let request = Follow { node: me, session: fastrand::u64(..), since: saved.cursor, whole };
+        tokio::spawn(receive(control.clone(), request, sender));
         tokio::spawn(send_reports(control.clone(), peers.clone(), subscribers.clone(), report.subscribe()));
 
         let patience = if saved.cursor.is_some() { SILENCE } else { Duration::MAX };
@@ -82,15 +85,9 @@ impl Follower {
     /// Tells the control plane that the node is serving, and follows it from then on.
     pub async fn run(mut self) {
         self.report.send_modify(|report| report.serving = true);
-        let mut chores = interval_at(Instant::now() + CHORES, CHORES);
+        self.peers.own.send_replace(Some(self.loader.unserved()));
         loop {
             self.step().await;
-            // Heartbeats keep the steps coming while there is a control plane, and without one there are no chores.
-            if futures_util::poll!(pin!(chores.tick())).is_ready() {
-                chores.reset();
-                self.loader.drop_unused_plugins(&self.fleet);
-                self.loader.retry_failed(&self.fleet);
-            }
         }
     }
 
@@ -102,6 +99,11 @@ impl Follower {
                     self.save(move |disk| disk.record_running(&loaded)).await;
                 }
                 self.publish();
+            }
+            _ = self.chores.tick() => {
+                self.chores.reset();
+                self.loader.drop_unused_plugins(&self.fleet);
+                self.loader.retry_failed(&self.fleet);
             }
         }
     }
@@ -154,8 +156,13 @@ impl Follower {
     }
 
     fn publish(&self) {
+        self.peers.own.send_if_modified(|own| {
+            let unserved = own.as_ref().map(|_| self.loader.unserved());
+            std::mem::replace(own, unserved) != *own
+        });
         self.report.send_if_modified(|report| {
             let new = Report {
+                history: self.cursor.map_or(0, |cursor| cursor.history),
                 revision: self.cursor.map_or(0, |cursor| cursor.revision),
                 loading: self.loader.loading.keys().cloned().collect(),
                 failed: self.loader.failed.values().cloned().collect(),
@@ -167,8 +174,8 @@ impl Follower {
 }
 
 /// Passes on updates from whichever control node answers.
-async fn receive(control: Arc<Control>, node: Node, since: Option<Cursor>, updates: mpsc::Sender<Update>) {
-    let (mut request, mut failures) = (Follow { node, since }, 0_u32);
+async fn receive(control: Arc<Control>, mut request: Follow, updates: mpsc::Sender<Update>) {
+    let mut failures = 0_u32;
     while !updates.is_closed() {
         let following = async {
             let mut stream = pin!(control.follow(&request).await?);
@@ -177,6 +184,7 @@ async fn receive(control: Arc<Control>, node: Node, since: Option<Cursor>, updat
                     tracing::info!("following the control plane again");
                 }
                 request.since = Some(Cursor { history: update.history, revision: update.revision });
+                request.whole = false;
                 updates.send(update).await?;
             }
             anyhow::Ok(())

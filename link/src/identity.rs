@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use selvedge_model::{Name, Role, Roles};
+use selvedge_model::{Digest, Name, Role, Roles};
 use serde::{Deserialize, Serialize};
 
-use crate::storage;
+use crate::{JoinToken, storage};
 
 const NODES: &str = ".node.selvedge.internal";
 const ROLES: &str = ".role.selvedge.internal";
@@ -85,6 +85,23 @@ impl Identity {
             &dir.join(Self::FILE),
             serde_json::to_vec_pretty(&Stored { format: Self::FORMAT, identity: self })?,
         )
+    }
+
+    /// A token of the node's own fleet is not spent, but tells it where the control plane has moved to.
+    pub fn with_controls_of(mut self, token: Option<JoinToken>, dir: &Path) -> Result<Self> {
+        let root = Digest::of(CertificateDer::from_pem_slice(self.root.as_bytes())?);
+        match token {
+            Some(token) if token.root != root => {
+                tracing::warn!("this node has joined another fleet, so --join is ignored")
+            }
+            Some(token) if !token.controls.iter().all(|control| self.controls.contains(control)) => {
+                self.controls.retain(|control| !token.controls.contains(control));
+                self.controls.splice(..0, token.controls);
+                self.save(dir)?;
+            }
+            _ => {}
+        }
+        Ok(self)
     }
 
     pub fn holder(&self) -> Result<Caller> {

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rcgen::KeyPair;
 use selvedge_model::{Digest, Invalid, Name, Roles};
-use selvedge_net::{Body, Refusal};
+use selvedge_net::Refusal;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -72,12 +72,8 @@ pub async fn join(dir: &Path, token: &JoinToken, name: Name, roles: Roles) -> Re
 async fn ask(token: &JoinToken, request: &Join) -> Result<Joined> {
     let (tls, deadline) = (tls::joining(token.root)?, Instant::now() + PATIENCE);
     for (attempt, &address) in token.controls.iter().cycle().enumerate() {
-        let exchange = async {
-            let body = Channel::to_control(tls.clone(), address).post(Call::Join, request).await?;
-            let body = Body::stream(body).read(64 * 1024).await.map_err(|error| anyhow!(error))?;
-            anyhow::Ok(serde_json::from_slice(&body)?)
-        };
-        match timeout(SILENCE * 2, exchange).await.context("no answer").flatten() {
+        let channel = Channel::to_control(tls.clone(), address);
+        match timeout(SILENCE * 2, channel.ask(Call::Join, request)).await.context("no answer").flatten() {
             Ok(joined) => return Ok(joined),
             Err(error) if error.is::<Refusal>() => bail!("cannot join: {error}"),
             Err(error) if Instant::now() > deadline && attempt + 1 >= token.controls.len() => {

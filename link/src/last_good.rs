@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use selvedge_model::{Change, Deployment, Fleet, SiteId};
 
 use crate::calls::Cursor;
-use crate::storage;
+use crate::storage::{Damaged, Db};
 
 const FORMAT: u64 = 1;
 const CURSOR: TableDefinition<(), (u64, u64)> = TableDefinition::new("cursor");
@@ -17,7 +17,7 @@ const FLEET: TableDefinition<(&str, &str, u64), &[u8]> = TableDefinition::new("f
 /// The newest deployment of each site that this node could load.
 const RUNNING: TableDefinition<&str, &[u8]> = TableDefinition::new("running");
 
-pub struct LastGood(Database);
+pub struct LastGood(Db);
 
 #[derive(Default)]
 pub(crate) struct Saved {
@@ -27,9 +27,17 @@ pub(crate) struct Saved {
 }
 
 impl LastGood {
-    /// Also locks the folder against a second process.
+    /// Also locks the folder against a second process. A damaged copy is set aside: the control plane has another.
     pub fn open(dir: &Path) -> Result<Self> {
-        let copy = Self(storage::open_database(&dir.join("node.redb"), FORMAT)?);
+        let path = dir.join("node.redb");
+        let copy = Self(match Db::open(&path, FORMAT) {
+            Err(error) if error.is::<Damaged>() => {
+                tracing::warn!("{error}, so the configuration is fetched anew");
+                std::fs::rename(&path, path.with_extension("damaged"))?;
+                Db::open(&path, FORMAT)?
+            }
+            opened => opened?,
+        });
         copy.write(|transaction| {
             drop((transaction.open_table(CURSOR)?, transaction.open_table(FLEET)?, transaction.open_table(RUNNING)?));
             Ok(())
@@ -38,7 +46,7 @@ impl LastGood {
     }
 
     pub(crate) fn load(&self) -> Result<Saved> {
-        let (transaction, mut saved) = (self.0.begin_read()?, Saved::default());
+        let (transaction, mut saved) = (self.0.with(|database| Ok(database.begin_read()?))?, Saved::default());
         let cursor = transaction.open_table(CURSOR)?.get(())?.map(|cursor| cursor.value());
         saved.cursor = cursor.map(|(history, revision)| Cursor { history, revision });
         for row in transaction.open_table(FLEET)?.iter()? {
@@ -93,8 +101,10 @@ impl LastGood {
     }
 
     fn write(&self, write: impl FnOnce(&WriteTransaction) -> Result<()>) -> Result<()> {
-        let transaction = self.0.begin_write()?;
-        write(&transaction)?;
-        Ok(transaction.commit()?)
+        self.0.with(|database| {
+            let transaction = database.begin_write()?;
+            write(&transaction)?;
+            Ok(transaction.commit()?)
+        })
     }
 }

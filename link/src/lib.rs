@@ -25,6 +25,6 @@ pub use identity::{Caller, Identity, new_key};
 pub use join::{JoinToken, join};
 pub use last_good::LastGood;
 pub use loader::{Subscriber, Switch};
-pub use peers::{Peer, Peers};
+pub use peers::{Health, Peer, Peers};
 pub use plugins::Plugins;
 pub use tls::LinkTls;

@@ -134,6 +134,11 @@ impl Loader {
         }
     }
 
+    /// The sites of which no version could be loaded.
+    pub fn unserved(&self) -> BTreeSet<SiteId> {
+        self.failed.keys().filter(|site| !self.running.contains(site)).cloned().collect()
+    }
+
     pub fn drop_unused_plugins(&self, fleet: &Fleet) {
         let deployments = fleet.sites.values().chain(self.good.values());
         let specs = deployments.flat_map(|deployment| deployment.site.spec.plugins.values());

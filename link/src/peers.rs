@@ -1,12 +1,12 @@
 //! Which other nodes are alive, by this node's own probes. Failover therefore needs no control plane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use selvedge_model::{Fleet, Name, Node, Role};
-use selvedge_net::Body;
+use selvedge_model::{Fleet, Name, Node, Role, SiteId};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,39 +17,64 @@ use crate::{Channel, LinkTls};
 /// Together, these two take a node that hangs out of service in under two seconds.
 const INTERVAL: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_millis(1400);
-/// How many probes in a row a node that has failed must pass.
-const RECOVERY: u32 = 3;
+/// A probe is slow if it takes this much longer than the fastest that the peer has answered.
+const SLOW: Duration = Duration::from_millis(400);
+/// How many probes in a row it takes to call a node slow, or well again.
+const STREAK: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Dead,
+    /// It still serves visitors, but other caches go around it.
+    Slow,
+    /// Its first probe has not ended.
+    Unknown,
+    Good,
+}
 
 pub struct Peer {
     pub node: Node,
-    /// `None` until the first probe has ended.
-    healthy: watch::Sender<Option<bool>>,
+    health: watch::Sender<Health>,
+    /// Sites of which it could load no version.
+    unserved: ArcSwap<BTreeSet<SiteId>>,
 }
 
 impl Peer {
-    pub fn is_healthy(&self) -> bool {
-        *self.healthy.borrow() == Some(true)
+    pub fn health(&self) -> Health {
+        *self.health.borrow()
     }
 
-    /// Returns when the peer is found dead.
-    pub async fn fails(&self) {
-        _ = self.healthy.subscribe().wait_for(|healthy| *healthy == Some(false)).await;
+    pub fn serves(&self, site: &SiteId) -> bool {
+        matches!(self.health(), Health::Good | Health::Slow) && !self.unserved.load().contains(site)
+    }
+
+    /// Returns when probes find it no better than `health`.
+    pub async fn falls_to(&self, health: Health) {
+        _ = self.health.subscribe().wait_for(|found| *found <= health).await;
     }
 }
 
 type Probed = (Arc<Peer>, AbortOnDropHandle<()>);
 
-/// A DNS node probes the edges, and an edge the shields.
+/// A DNS node probes all edges. An edge probes the shields, and the other edges of its PoP.
 pub struct Peers {
     me: Node,
     tls: LinkTls,
     probed: Mutex<BTreeMap<Name, Probed>>,
     changed: watch::Sender<()>,
+    /// What this node answers to probes: the sites that it does not serve, or nothing while it takes no visitors.
+    pub own: watch::Sender<Option<BTreeSet<SiteId>>>,
 }
 
 impl Peers {
     pub fn new(me: Node, tls: LinkTls) -> Arc<Self> {
-        Arc::new(Self { me, tls, probed: Mutex::default(), changed: watch::Sender::new(()) })
+        Arc::new(Self {
+            me,
+            tls,
+            probed: Mutex::default(),
+            changed: watch::Sender::new(()),
+            own: watch::Sender::new(None),
+        })
     }
 
     pub fn me(&self) -> &Node {
@@ -61,28 +86,34 @@ impl Peers {
         self.probed.lock().values().map(|(peer, _)| peer).filter(|peer| peer.node.roles.has(role)).cloned().collect()
     }
 
+    pub fn get(&self, name: &Name) -> Option<Arc<Peer>> {
+        self.probed.lock().get(name).map(|(peer, _)| peer.clone())
+    }
+
     /// Fires when a peer comes, goes, or changes its health.
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
     pub(crate) fn unreachable(&self) -> Vec<Name> {
-        self.probed.lock().iter().filter(|(_, (peer, _))| !peer.is_healthy()).map(|(name, _)| name.clone()).collect()
+        let is_lost = |peer: &Peer| matches!(peer.health(), Health::Dead | Health::Unknown);
+        self.probed.lock().iter().filter(|(_, (peer, _))| is_lost(peer)).map(|(name, _)| name.clone()).collect()
     }
 
     /// Returns once every peer has been probed.
     pub(crate) async fn first_round(&self) {
         let mut changes = self.changes();
-        while self.probed.lock().values().any(|(peer, _)| peer.healthy.borrow().is_none()) {
+        while self.probed.lock().values().any(|(peer, _)| peer.health() == Health::Unknown) {
             _ = changes.changed().await;
         }
     }
 
     pub(crate) fn learn_from(&self, fleet: &Fleet) {
-        let needs = |role, of, node: &Node| self.me.roles.has(role) && node.roles.has(of);
-        let others = fleet.nodes.values().filter(|node| node.name != self.me.name);
-        let wanted = others.chain([&self.me]);
-        let wanted = wanted.filter(|node| needs(Role::Dns, Role::Edge, node) || needs(Role::Edge, Role::Shield, node));
+        let (me, is) = (&self.me, |node: &Node, role| node.roles.has(role));
+        let wanted = fleet.nodes.values().filter(|node| node.name != me.name).chain([me]).filter(|node| {
+            (is(me, Role::Dns) && is(node, Role::Edge))
+                || (is(me, Role::Edge) && (is(node, Role::Shield) || (is(node, Role::Edge) && node.pop == me.pop)))
+        });
         let mut probed = self.probed.lock();
         let mut old = std::mem::take(&mut *probed);
         for node in wanted {
@@ -93,39 +124,59 @@ impl Peers {
     }
 
     fn start_probing(&self, node: &Node) -> Probed {
-        let is_me = node.name == self.me.name;
-        let peer = Arc::new(Peer { node: node.clone(), healthy: watch::Sender::new(is_me.then_some(true)) });
-        let probing = probe(peer.clone(), Channel::to_node(&self.tls, node), self.changed.clone());
-        let task = tokio::spawn(async move {
-            if !is_me {
-                probing.await;
-            }
+        let peer = Arc::new(Peer {
+            node: node.clone(),
+            health: watch::Sender::new(Health::Unknown),
+            unserved: ArcSwap::default(),
         });
+        let task = if node.name == self.me.name {
+            peer.health.send_replace(Health::Good);
+            tokio::spawn(mirror(peer.clone(), self.own.subscribe()))
+        } else {
+            tokio::spawn(probe(peer.clone(), Channel::to_node(&self.tls, node), self.changed.clone()))
+        };
         (peer, AbortOnDropHandle::new(task))
     }
 }
 
+/// A node needs no network to ask itself.
+async fn mirror(peer: Arc<Peer>, mut own: watch::Receiver<Option<BTreeSet<SiteId>>>) {
+    own.mark_changed();
+    let mut has_served = false;
+    while own.changed().await.is_ok() {
+        let unserved = own.borrow().clone();
+        has_served |= unserved.is_some();
+        peer.health.send_replace(if has_served && unserved.is_none() { Health::Dead } else { Health::Good });
+        peer.unserved.store(Arc::new(unserved.unwrap_or_default()));
+    }
+}
+
 async fn probe(peer: Arc<Peer>, channel: Channel, changed: watch::Sender<()>) {
-    let (mut owed, mut ever_healthy) = (0_u32, false);
+    let (mut fastest, mut streak, mut last, mut ever_good) = (TIMEOUT, 0, Health::Unknown, false);
     loop {
-        let asking = async { channel.call(Channel::request(Call::Health, "", Body::empty())?).await };
-        owed = match timeout(TIMEOUT, asking).await {
-            Ok(Ok(_)) => owed.saturating_sub(1),
-            _ if ever_healthy => RECOVERY,
-            _ => 1,
+        let began = Instant::now();
+        let found = match timeout(TIMEOUT, channel.ask(Call::Health, &())).await {
+            Ok(Ok(unserved)) => {
+                peer.unserved.store(Arc::new(unserved));
+                fastest = fastest.min(began.elapsed());
+                if began.elapsed() > fastest + SLOW { Health::Slow } else { Health::Good }
+            }
+            _ => Health::Dead,
         };
-        let healthy = owed == 0;
-        if peer.healthy.send_if_modified(|known| known.replace(healthy) != Some(healthy)) {
-            if ever_healthy {
-                tracing::warn!(
-                    "node {} is {}",
-                    peer.node.name,
-                    if healthy { "healthy again" } else { "not answering" }
-                );
+        streak = if std::mem::replace(&mut last, found) == found { streak + 1 } else { 1 };
+        let is_certain = found == Health::Dead || !ever_good || streak >= STREAK;
+        if is_certain && peer.health.send_if_modified(|known| std::mem::replace(known, found) != found) {
+            if ever_good {
+                let state = match found {
+                    Health::Dead => "not answering",
+                    Health::Slow => "slow",
+                    _ => "healthy again",
+                };
+                tracing::warn!("node {} is {state}", peer.node.name);
             }
             changed.send_replace(());
         }
-        ever_healthy |= healthy;
+        ever_good |= found == Health::Good;
         sleep(INTERVAL).await;
     }
 }

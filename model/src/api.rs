@@ -1,11 +1,15 @@
 //! The bodies of the HTTP API.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::names::{Digest, Host, Name};
 use crate::node::{Node, Report, Roles};
 use crate::purge::Position;
+use crate::values::{FieldName, FieldValue};
 
 /// An error, as RFC 9457 lays it out.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -92,4 +96,35 @@ pub struct NodeStatus {
     pub waiting_for: Option<String>,
     /// Absent while the node is silent.
     pub report: Option<Report>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExplainRequest {
+    /// It is fetched with GET, as a visitor would fetch it.
+    pub url: String,
+    #[serde(default)]
+    pub headers: BTreeMap<FieldName, FieldValue>,
+    /// The visitor's address. The default is one that is reserved for examples.
+    #[schema(value_type = Option<String>)]
+    pub from: Option<IpAddr>,
+    /// The default is one that DNS names.
+    pub edge: Option<Name>,
+}
+
+/// One request's story.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Explanation {
+    pub steps: Vec<Step>,
+    pub status: u16,
+    /// Each as `name: value`.
+    pub headers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Step {
+    /// Since the request reached the edge.
+    pub microseconds: u64,
+    pub node: String,
+    pub what: String,
 }

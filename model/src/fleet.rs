@@ -16,6 +16,8 @@ use crate::site::SiteVersion;
 pub struct Settings {
     /// Private ranges in which the operator's own sites may have origins.
     pub allow_private: Vec<IpNet>,
+    /// Proxies in front of the edges, whose word on a visitor's address and scheme is believed.
+    pub trusted_proxies: Vec<IpNet>,
     /// Services behind the control plane, which no site may reach whatever the ranges say.
     pub closed: Vec<SocketAddr>,
 }
@@ -57,7 +59,7 @@ pub enum Change {
 /// One message of the stream from the control plane to a node. Without changes it is a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Update {
-    /// Revisions compare only within one history.
+    /// Names the run of the control plane that sent it. Revisions compare only within one.
     pub history: u64,
     pub revision: u64,
     /// The changes describe the whole fleet, and replace what the node has.

@@ -2,21 +2,29 @@
 //! Nothing here does I/O.
 
 pub mod api;
+mod fault;
 mod fleet;
+mod glob;
 mod names;
 mod node;
+mod origin;
 mod path;
 mod purge;
 pub mod rendezvous;
+pub mod rule;
+pub mod signature;
 mod site;
 pub mod site_file;
+mod template;
 pub mod toml_file;
+pub mod values;
 
+pub use fault::Fault;
 pub use fleet::{Change, Deployment, Fleet, KeyedCertificate, PurgeLog, Settings, Update};
 pub use names::{Digest, Host, Invalid, Name, SiteId};
 pub use node::{API_PORT, Counts, LINK_PORT, LoadFailure, Node, Report, Role, Roles};
+pub use origin::{Balance, HealthCheck, Member, OriginSpec, Server};
 pub use path::{PathPattern, RoutePath};
 pub use purge::{Position, Purge, PurgePrefix, PurgeUrl, Tag, canonical_target};
-pub use site::{
-    ConfigValue, Fault, OriginSpec, PluginSpec, Producer, RouteSpec, Server, Shared, SiteSpec, SiteVersion,
-};
+pub use site::{ConfigValue, PluginSpec, Producer, RouteSpec, SiteSpec, SiteVersion};
+pub use template::Template;

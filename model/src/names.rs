@@ -143,8 +143,10 @@ impl Host {
         host.split_once('.').map(|(_, parent)| format!("*.{parent}"))
     }
 
-    pub fn covers(&self, host: &Host) -> bool {
-        self == host || Self::wildcard_over(&host.0).is_some_and(|wildcard| *wildcard == *self.0)
+    pub fn covers(&self, host: &(impl Borrow<str> + ?Sized)) -> bool {
+        let (own, host): (&str, &str) = (&self.0, host.borrow());
+        own == host
+            || own.strip_prefix("*.").is_some_and(|parent| host.split_once('.').is_some_and(|(_, rest)| rest == parent))
     }
 }
 

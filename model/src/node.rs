@@ -89,6 +89,10 @@ pub struct Node {
     pub name: Name,
     pub roles: Roles,
     pub pop: Name,
+    /// Edges prefer the shields of their own region.
+    pub region: Option<Name>,
+    /// Its share of the objects, relative to the other edges of its PoP or to the other shields.
+    pub weight: u32,
     /// What DNS hands out.
     #[schema(value_type = Vec<String>)]
     pub public: Vec<IpAddr>,
@@ -103,6 +107,8 @@ pub struct Node {
 /// What a node runs at this moment. It is sent again twice a second and never stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Report {
+    /// The run of the control plane that `revision` belongs to.
+    pub history: u64,
     /// The node has all changes up to this one on disk, and has applied their purges.
     pub revision: u64,
     /// It runs every site as of that revision, except these, which it is still preparing.

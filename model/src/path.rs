@@ -9,31 +9,21 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
+use crate::glob::Glob;
 use crate::names::{Invalid, written_as_text};
 
 /// A path in which `*` stands for any run of characters, slashes included.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathPattern {
     text: String,
-    /// What stands before, between and after the stars, decoded.
-    literals: Vec<Vec<u8>>,
+    pub(crate) glob: Glob,
 }
 written_as_text!(PathPattern, "A path in which * stands for any run of characters, such as /api/* or /*.jpg.");
 
 impl PathPattern {
+    #[inline]
     pub fn matches(&self, path: &[u8]) -> bool {
-        let [first, middle @ .., last] = self.literals.as_slice() else {
-            return self.literals.first().is_some_and(|whole| whole == path);
-        };
-        let inner = path.strip_prefix(first.as_slice()).and_then(|rest| rest.strip_suffix(last.as_slice()));
-        let Some(mut rest) = inner else { return false };
-        for literal in middle.iter().filter(|literal| !literal.is_empty()) {
-            match rest.windows(literal.len()).position(|window| window == literal) {
-                Some(at) => rest = &rest[at + literal.len()..],
-                None => return false,
-            }
-        }
-        true
+        self.glob.matches(path)
     }
 }
 
@@ -47,8 +37,8 @@ impl FromStr for PathPattern {
         if text.contains(['?', '#']) || text.contains("//") {
             return Err(Invalid(format!("{text:?} can never match: a path has no query, fragment or doubled slash")));
         }
-        let literals = text.split('*').map(|literal| percent_decode_str(literal).collect()).collect();
-        Ok(Self { text: text.to_owned(), literals })
+        let glob = Glob::with(text, |literal| percent_decode_str(literal).collect());
+        Ok(Self { text: text.to_owned(), glob })
     }
 }
 
@@ -68,6 +58,12 @@ pub struct RoutePath<'a> {
 }
 
 impl<'a> RoutePath<'a> {
+    /// What `judge` says of the path, unless that depends on how it is read.
+    #[inline]
+    pub fn unambiguous<T: PartialEq>(&self, judge: impl Fn(&[u8]) -> T) -> Option<T> {
+        Some(judge(&self.decoded)).filter(|verdict| self.resolved.as_ref().is_none_or(|other| judge(other) == *verdict))
+    }
+
     pub fn new(path: &'a str) -> Self {
         let bytes = path.as_bytes();
         if !bytes.windows(2).any(|pair| matches!(pair, [b'%', _] | [b'/', b'/' | b'.'])) {

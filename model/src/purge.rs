@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::names::{Host, Invalid, written_as_text};
+use crate::rule::Rule;
 
 /// A place in a site's purge log. A site that is created anew starts a new epoch, which voids all older objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -42,10 +43,50 @@ impl Purge {
             return Err(Invalid(format!("one purge names at most {} targets, not {targets}", Self::MAX_TARGETS)));
         }
         let mut named = self.urls.iter().filter_map(|url| url.host.as_ref());
-        match named.find(|host| !hosts.iter().any(|own| own.covers(host))) {
+        match named.find(|host| !hosts.iter().any(|own| own.covers(*host))) {
             Some(stranger) => Err(Invalid(format!("{stranger} is not one of the site's hosts"))),
             None => Ok(()),
         }
+    }
+
+    /// Adds what the site's rules may have cached these URLs and prefixes as.
+    pub fn follow(&mut self, rules: &[Rule]) {
+        let rewrites = || rules.iter().filter_map(|rule| Some((rule, rule.rewrite.as_ref()?)));
+        let keys = || rules.iter().filter_map(|rule| Some(&rule.cache.as_ref()?.key));
+        let mut urls = std::mem::take(&mut self.urls);
+        let mut add = |more: &dyn Fn(&str) -> Vec<String>| {
+            let more = |url: &PurgeUrl| {
+                more(&url.target)
+                    .into_iter()
+                    .map(|target| PurgeUrl { target, host: url.host.clone() })
+                    .collect::<Vec<_>>()
+            };
+            urls.extend(urls.iter().flat_map(more).collect::<Vec<_>>());
+            urls.sort_unstable();
+            urls.dedup();
+        };
+        add(&|target| rewrites().filter_map(|(rule, template)| rule.fill(template, target)).collect());
+        add(&|target| keys().filter_map(|key| key.target(target)).collect());
+        self.urls = urls;
+
+        for (rule, template) in rewrites() {
+            let overlaps = |prefix: &PurgePrefix| {
+                let (prefix, mut starts) =
+                    (canonical_target(&prefix.0), rule.when.path.iter().map(|path| path.glob.start()));
+                rule.when.path.is_empty() || starts.any(|start| start.starts_with(&prefix) || prefix.starts_with(start))
+            };
+            if self.prefixes.iter().any(overlaps) {
+                let start = template.start().split(['?', '#', '*']).next().unwrap_or_default();
+                self.prefixes.push(PurgePrefix(start[..start.len().min(PurgePrefix::MAX_BYTES)].to_owned()));
+            }
+        }
+        if keys().any(|key| key.lowercase_path) {
+            self.prefixes.extend(
+                self.prefixes.iter().map(|prefix| PurgePrefix(prefix.0.to_ascii_lowercase())).collect::<Vec<_>>(),
+            );
+        }
+        self.prefixes.sort_unstable();
+        self.prefixes.dedup();
     }
 }
 
@@ -55,7 +96,7 @@ pub fn canonical_target(target: &str) -> Cow<'_, [u8]> {
 }
 
 /// A URL, on either scheme and any port. Without a host it stands for that target on all the site's hosts.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PurgeUrl {
     pub host: Option<Host>,
     pub target: String,
@@ -66,13 +107,15 @@ impl FromStr for PurgeUrl {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let url = text.split('#').next().unwrap_or_default();
-        if url.starts_with('/') {
+        let url = text.trim().split('#').next().unwrap_or_default();
+        if url.ends_with('*') {
+            return Err(Invalid(format!("{text:?} is a pattern: purge it as a prefix, or write a real star as %2A")));
+        } else if url.starts_with('/') && !url.starts_with("//") {
             return Ok(Self { host: None, target: url.to_owned() });
         }
         let rest = match url.split_once("://") {
             Some((scheme, rest)) if matches!(scheme.to_ascii_lowercase().as_str(), "http" | "https") => rest,
-            _ => url,
+            _ => url.trim_start_matches("//"),
         };
         let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let host = authority.split(':').next().unwrap_or_default().parse::<Host>().ok();
@@ -94,11 +137,13 @@ impl fmt::Display for PurgeUrl {
 }
 
 /// The start of a path and query.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PurgePrefix(String);
 written_as_text!(PurgePrefix, "The start of a path and query, of up to 1,024 bytes. A final * is ignored.");
 
 impl PurgePrefix {
+    const MAX_BYTES: usize = 1024;
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -108,8 +153,8 @@ impl FromStr for PurgePrefix {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let prefix = text.trim_end_matches('*');
-        if !prefix.starts_with('/') || prefix.contains('*') || prefix.len() > 1024 {
+        let prefix = text.trim().trim_end_matches('*');
+        if !prefix.starts_with('/') || prefix.contains('*') || prefix.len() > Self::MAX_BYTES {
             return Err(Invalid(format!(
                 "{text:?} is not a prefix: give the start of a path, like /images/, in up to 1,024 bytes"
             )));
@@ -143,6 +188,7 @@ impl FromStr for Tag {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim();
         if text.is_empty() || text.len() > 1024 || text.bytes().any(Self::is_separator) {
             return Err(Invalid(format!("{text:?} is not a tag: give one word, without spaces or commas, at a time")));
         }

@@ -16,11 +16,14 @@ impl Point {
         Self::of(name.as_str())
     }
 
-    /// The member with the highest score owns the key. The mixing is SplitMix64's finaliser.
-    pub fn score(self, member: Self) -> u64 {
+    /// The member with the highest score owns the key, and each owns keys in proportion to its weight.
+    pub fn score(self, member: Self, weight: u32) -> u64 {
+        // SplitMix64's finaliser.
         let mut mixed = self.0 ^ member.0;
         mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
+        let uniform = (((mixed ^ (mixed >> 31)) >> 12) as f64 + 0.5) / (1_u64 << 52) as f64;
+        // Positive floats are ordered as their bits are.
+        (f64::from(weight) / -uniform.ln()).to_bits()
     }
 }

@@ -1,18 +1,17 @@
 //! A site as its owner describes it, and the numbered version that the control plane makes of that.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::net::IpAddr;
-use std::ops::RangeInclusive;
-use std::str::FromStr;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
-use url::Url;
 use utoipa::ToSchema;
 
-use crate::names::{Digest, Host, Invalid, Name, SiteId, written_as_text};
+use crate::fault::{Fault, within};
+use crate::names::{Digest, Host, Name, SiteId};
+use crate::origin::OriginSpec;
 use crate::path::PathPattern;
+use crate::rule::Rule;
 use crate::toml_file::suggest;
+use crate::values::{Secret, number};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,20 +28,15 @@ pub struct SiteSpec {
     pub origins: BTreeMap<Name, OriginSpec>,
     /// The first route whose path matches takes the request.
     pub routes: Vec<RouteSpec>,
+    /// Every rule that matches a request applies to it.
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    /// An HTML file to show when the origin cannot be reached or a plugin fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_page: Option<String>,
     /// WebAssembly components, by name.
     #[serde(default)]
     pub plugins: BTreeMap<Name, PluginSpec>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct OriginSpec {
-    /// Used in turn.
-    pub servers: Vec<Server>,
-    /// How long the origin may stay silent, before or during a response.
-    #[serde(default = "number::<60_000>")]
-    #[schema(default = 60_000)]
-    pub timeout_ms: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -58,20 +52,6 @@ pub struct RouteSpec {
     /// Filters. They see the request in this order, and the response in the opposite one.
     #[serde(default)]
     pub plugins: Vec<Name>,
-    /// Kinds of response to share between visitors although a cache normally must not.
-    #[serde(default)]
-    pub share: BTreeSet<Shared>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Shared {
-    /// Answers to requests with `Authorization`.
-    Authorized,
-    /// Responses marked `Cache-Control: private`.
-    Private,
-    /// Responses with `Set-Cookie`. The header is removed from those that are stored.
-    SetCookie,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -79,7 +59,7 @@ pub enum Shared {
 pub struct PluginSpec {
     /// The component: its path in a site file, its digest in the API.
     pub wasm: Digest,
-    /// CPU time for one request.
+    /// CPU time for one call.
     #[serde(default = "number::<500>")]
     #[schema(default = 500)]
     pub cpu_ms: u32,
@@ -105,16 +85,11 @@ impl PluginSpec {
     pub const MAX_WASM_BYTES: usize = 64 << 20;
 }
 
-// Serde takes a default only as the path of a function.
-fn number<const VALUE: u32>() -> u32 {
-    VALUE
-}
-
 fn yes() -> bool {
     true
 }
 
-/// A plugin's setting. A number or a boolean is taken as its text.
+/// A plugin's setting. A whole number or a boolean is taken as its text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct ConfigValue(pub String);
 
@@ -122,57 +97,12 @@ impl<'de> Deserialize<'de> for ConfigValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(text) => Ok(Self(text)),
-            toml::Value::Array(_) | toml::Value::Table(_) => {
-                Err(de::Error::custom("a setting is a string, a number or a boolean: put a list or table in quotes"))
-            }
-            scalar => Ok(Self(scalar.to_string())),
+            whole @ (toml::Value::Integer(_) | toml::Value::Boolean(_)) => Ok(Self(whole.to_string())),
+            // 1.10 would reach the plugin as 1.1.
+            _ => Err(de::Error::custom(
+                "a setting is a string, a whole number or a boolean: put anything else in quotes",
+            )),
         }
-    }
-}
-
-/// One server of an origin.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Server {
-    pub tls: bool,
-    pub host: url::Host,
-    pub port: u16,
-}
-written_as_text!(Server, "http://HOST[:PORT] or https://HOST[:PORT]");
-
-impl Server {
-    /// Its address, if it is not given by name.
-    pub fn address(&self) -> Option<IpAddr> {
-        match self.host {
-            url::Host::Domain(_) => None,
-            url::Host::Ipv4(address) => Some(address.into()),
-            url::Host::Ipv6(address) => Some(address.into()),
-        }
-    }
-}
-
-impl FromStr for Server {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let invalid = |why: &str| Invalid(format!("{text:?} is not a server: {why}"));
-        if !text.contains("://") {
-            return Err(invalid("start it with http:// or https://"));
-        }
-        let url = Url::parse(text).map_err(|error| invalid(&error.to_string()))?;
-        let (Some(host), Some(port @ 1..), "http" | "https") = (url.host(), url.port_or_known_default(), url.scheme())
-        else {
-            return Err(invalid("write it like https://origin.example.com or http://192.0.2.1:8000"));
-        };
-        if url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
-            return Err(invalid("give only the scheme, host and port"));
-        }
-        Ok(Self { tls: url.scheme() == "https", host: host.to_owned(), port })
-    }
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}:{}", if self.tls { "https" } else { "http" }, self.host, self.port)
     }
 }
 
@@ -181,34 +111,6 @@ impl fmt::Display for Server {
 pub enum Producer<'a> {
     Origin(&'a Name, &'a OriginSpec),
     Handler(&'a Name, &'a PluginSpec),
-}
-
-/// What is wrong with a site, and where.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    /// A JSON pointer (RFC 6901) into the site, such as `/routes/0/origin`.
-    pub pointer: String,
-    pub message: String,
-    pub help: Option<String>,
-}
-
-impl Fault {
-    pub fn at(pointer: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { pointer: pointer.into(), message: message.into(), help: None }
-    }
-
-    #[must_use]
-    pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
-    }
-}
-
-fn within(pointer: String, what: &str, value: usize, range: RangeInclusive<usize>) -> Result<(), Fault> {
-    if range.contains(&value) {
-        return Ok(());
-    }
-    Err(Fault::at(pointer, format!("{what} must be from {} to {}, not {value}", range.start(), range.end())))
 }
 
 fn find<'a, T>(named: &'a BTreeMap<Name, T>, table: &str, name: &Name, pointer: String) -> Result<&'a T, Fault> {
@@ -222,33 +124,49 @@ fn find<'a, T>(named: &'a BTreeMap<Name, T>, table: &str, name: &Name, pointer: 
 impl SiteSpec {
     /// Checks what the types cannot: limits, and that names refer to something.
     pub fn check(&self) -> Result<(), Fault> {
-        within("/hosts".into(), "the number of hosts", self.hosts.len(), 1..=250)?;
-        within("/routes".into(), "the number of routes", self.routes.len(), 1..=2000)?;
-        within("/origins".into(), "the number of origins", self.origins.len(), 0..=250)?;
-        within("/plugins".into(), "the number of plugins", self.plugins.len(), 0..=100)?;
+        within("", "hosts", self.hosts.len(), 1..=250)?;
+        within("", "routes", self.routes.len(), 1..=2000)?;
+        within("", "rules", self.rules.len(), 0..=2000)?;
+        within("", "origins", self.origins.len(), 0..=250)?;
+        within("", "plugins", self.plugins.len(), 0..=100)?;
         if let Some(at) = (1..self.hosts.len()).find(|&at| self.hosts[..at].contains(&self.hosts[at])) {
             return Err(Fault::at(format!("/hosts/{at}"), format!("{} is listed twice", self.hosts[at])));
         }
         for (name, origin) in &self.origins {
-            within(format!("/origins/{name}/servers"), "the number of servers", origin.servers.len(), 1..=100)?;
-            within(format!("/origins/{name}/timeout_ms"), "timeout_ms", origin.timeout_ms as usize, 1..=3_600_000)?;
+            let at = format!("/origins/{name}");
+            origin.check(&at)?;
+            let (Some(backup), at) = (&origin.backup, format!("{at}/backup")) else { continue };
+            if find(&self.origins, "origins", backup, at.clone())?.backup.is_some() {
+                return Err(Fault::at(at, format!("`{backup}` is a backup, so it cannot have one itself")));
+            }
         }
         for (name, plugin) in &self.plugins {
-            let limit = |key, value: u32, most: u32| {
-                within(format!("/plugins/{name}/{key}"), key, value as usize, 1..=most as usize)
-            };
-            limit("cpu_ms", plugin.cpu_ms, 60_000)?;
-            limit("timeout_ms", plugin.timeout_ms, 600_000)?;
-            limit("memory_mb", plugin.memory_mb, PluginSpec::MAX_MEMORY_MB)?;
+            let at = format!("/plugins/{name}");
+            within(&at, "cpu_ms", plugin.cpu_ms, 1..=60_000)?;
+            within(&at, "timeout_ms", plugin.timeout_ms, 1..=600_000)?;
+            within(&at, "memory_mb", plugin.memory_mb, 1..=PluginSpec::MAX_MEMORY_MB)?;
+        }
+        for (index, rule) in self.rules.iter().enumerate() {
+            rule.check(&format!("/rules/{index}"), &self.hosts)?;
         }
         for (index, route) in self.routes.iter().enumerate() {
             self.producer(index)?;
-            within(format!("/routes/{index}/plugins"), "the number of filters", route.plugins.len(), 0..=16)?;
+            let example = route.path.glob.example();
+            if let Some(earlier) = self.routes[..index].iter().find(|earlier| earlier.path.matches(&example)) {
+                let message = format!("no request reaches this route, because {} comes first", earlier.path);
+                return Err(Fault::at(format!("/routes/{index}/path"), message).help("move it above that route"));
+            }
+            within(&format!("/routes/{index}"), "plugins", route.plugins.len(), 0..=16)?;
             for (at, name) in route.plugins.iter().enumerate() {
                 find(&self.plugins, "plugins", name, format!("/routes/{index}/plugins/{at}"))?;
             }
         }
         Ok(())
+    }
+
+    pub fn secrets_mut(&mut self) -> impl Iterator<Item = &mut Secret> {
+        let client_keys = self.origins.values_mut().filter_map(|origin| origin.client_key.as_mut());
+        client_keys.chain(self.rules.iter_mut().flat_map(|rule| &mut rule.signed_with))
     }
 
     pub fn producer(&self, route: usize) -> Result<Producer<'_>, Fault> {
@@ -273,7 +191,7 @@ pub struct SiteVersion {
     pub number: u64,
     /// The epoch of the site's purge log.
     pub epoch: u64,
-    /// For each origin, the version that last replaced all its servers. It is part of the cache key, so adding or
+    /// For each origin, the version that last replaced all its servers or changed its `host`. It is part of the cache key, so adding or
     /// removing a server keeps the cache, and moving to other servers starts a new one.
     pub origins_since: BTreeMap<Name, u64>,
     pub spec: SiteSpec,
@@ -290,11 +208,20 @@ impl SiteVersion {
         let number = self.number + 1;
         let since = |name: &Name, new: &OriginSpec| {
             let old = self.spec.origins.get(name)?;
-            self.origins_since.get(name).filter(|_| old.servers.iter().any(|server| new.servers.contains(server)))
+            let shares_a_server = old.servers.iter().any(|old| new.servers.iter().any(|new| new.url == old.url));
+            self.origins_since.get(name).filter(|_| shares_a_server && old.host == new.host)
         };
         let origins_since =
             spec.origins.iter().map(|(name, new)| (name.clone(), *since(name, new).unwrap_or(&number))).collect();
         Self { tenant: self.tenant.clone(), number, epoch: self.epoch, origins_since, spec }
+    }
+
+    /// For the API, and for nodes that have no use for them.
+    #[must_use]
+    pub fn without_secrets(&self) -> Self {
+        let mut version = self.clone();
+        version.spec.secrets_mut().for_each(|secret| secret.0.clear());
+        version
     }
 
     pub fn id(&self) -> SiteId {

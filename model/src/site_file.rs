@@ -1,30 +1,39 @@
-//! The site file: a [`SiteSpec`] in TOML, which names each plugin by its path instead of its digest.
+//! The site file: a [`SiteSpec`] in TOML, which names files where the API has their digest or text.
 
+use std::collections::BTreeSet;
+
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::names::Digest;
-use crate::site::{Fault, SiteSpec};
+use crate::fault::Fault;
+use crate::site::SiteSpec;
 use crate::toml_file::{self, FileError};
 
-/// `digest_of` reads the plugin at a path, or says why it cannot.
-pub fn parse(text: &str, mut digest_of: impl FnMut(&str) -> Result<Digest, String>) -> Result<SiteSpec, FileError> {
-    let mut table = DeTable::parse(text)?;
-    for (section, named) in table.get_mut().iter_mut() {
-        let DeValue::Table(named) = named.get_mut() else { continue };
-        refuse_twins(named)?;
-        if section.get_ref() != "plugins" {
-            continue;
-        }
-        for (_, plugin) in named.iter_mut() {
-            let DeValue::Table(plugin) = plugin.get_mut() else { continue };
-            let Some(wasm) = plugin.get_mut("wasm") else { continue };
-            let path = wasm.get_ref().as_str().ok_or_else(|| "`wasm` is the path of a file, in quotes".to_owned());
-            let digest = path.and_then(&mut digest_of).map_err(|message| FileError {
-                span: wasm.span(),
-                message,
-                help: None,
-            })?;
-            *wasm.get_mut() = DeValue::String(digest.to_string().into());
+/// What a site needs of a file that it names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    /// The digest of a plugin.
+    Digest,
+    Text,
+}
+
+/// The keys that name files. `*` is any key or member.
+const FILES: [(&[&str], Wanted); 6] = [
+    (&["plugins", "*", "wasm"], Wanted::Digest),
+    (&["origins", "*", "ca"], Wanted::Text),
+    (&["origins", "*", "client_certificate"], Wanted::Text),
+    (&["origins", "*", "client_key"], Wanted::Text),
+    (&["rules", "*", "signed_with"], Wanted::Text),
+    (&["error_page"], Wanted::Text),
+];
+
+/// `read` gets what is wanted of the file at a path, or says why it cannot.
+pub fn parse(text: &str, mut read: impl FnMut(&str, Wanted) -> Result<String, String>) -> Result<SiteSpec, FileError> {
+    let mut table = toml_file::read(text)?;
+    for (key, value) in table.get_mut().iter_mut() {
+        value.get_ref().as_table().map_or(Ok(()), refuse_twins)?;
+        for (steps, wanted) in FILES.iter().filter(|(steps, _)| key.get_ref() == steps[0]) {
+            replace_paths(value, &steps[1..], &mut |path| read(path, *wanted))?;
         }
     }
     let spec: SiteSpec = toml_file::interpret(table)?;
@@ -32,9 +41,33 @@ pub fn parse(text: &str, mut digest_of: impl FnMut(&str) -> Result<Digest, Strin
     Ok(spec)
 }
 
+fn replace_paths(
+    value: &mut Spanned<DeValue<'_>>,
+    steps: &[&str],
+    read: &mut dyn FnMut(&str) -> Result<String, String>,
+) -> Result<(), FileError> {
+    let span = value.span();
+    match (value.get_mut(), steps) {
+        (DeValue::String(path), []) => {
+            *path = read(path).map_err(|message| FileError { span, message, help: None })?.into()
+        }
+        (DeValue::Array(members), [] | ["*", ..]) => {
+            members
+                .iter_mut()
+                .try_for_each(|member| replace_paths(member, steps.get(1..).unwrap_or_default(), read))?;
+        }
+        (DeValue::Table(table), [step, rest @ ..]) => {
+            let mut chosen = table.iter_mut().filter(|(key, _)| *step == "*" || key.get_ref() == step);
+            chosen.try_for_each(|(_, inner)| replace_paths(inner, rest, read))?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
 /// Names ignore letter case, so one of `[origins.Main]` and `[origins.main]` would be lost.
 fn refuse_twins(named: &DeTable<'_>) -> Result<(), FileError> {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     match named.keys().find(|name| !seen.insert(name.get_ref().to_ascii_lowercase())) {
         Some(twin) => Err(FileError {
             span: twin.span(),

@@ -35,7 +35,7 @@ impl From<toml::de::Error> for FileError {
 fn reword(message: &str) -> (String, Option<String>) {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let (Some(word), known) = (quoted.next(), quoted.collect::<Vec<_>>()) else {
-        return (message.replace("a sequence", "a list in square brackets").replace("sequence", "list"), None);
+        return (plainly(message), None);
     };
     let help = |kind: &str| {
         suggest(word, known.iter().copied()).or_else(|| Some(format!("the {kind} here are {}", known.join(", "))))
@@ -44,8 +44,35 @@ fn reword(message: &str) -> (String, Option<String>) {
         Some("unknown field ") => (format!("unknown key `{word}`"), help("keys")),
         Some("unknown variant ") => (format!("unknown value `{word}`"), help("values")),
         Some("missing field ") => (format!("the key `{word}` is missing"), Some(format!("add `{word} = ...`"))),
-        _ => (message.replace("expected u32", "expected a whole number"), None),
+        _ => (plainly(message), None),
     }
+}
+
+fn plainly(message: &str) -> String {
+    let words = [
+        ("expected a sequence", "expected a list in square brackets"),
+        ("sequence", "list"),
+        ("expected u32", "expected a whole number"),
+        ("expected u16", "expected a whole number"),
+    ];
+    words.into_iter().fold(message.to_owned(), |message, (serde, ours)| message.replace(serde, ours))
+}
+
+/// Syntax errors also name a character that an editor has put in unasked, and that is hard to see.
+pub(crate) fn read(text: &str) -> Result<Spanned<DeTable<'_>>, FileError> {
+    DeTable::parse(text).map_err(|error| {
+        let mut error = FileError::from(error);
+        let line = text.lines().nth(error.line_and_column(text).0 - 1).unwrap_or_default();
+        if let Some(stranger) =
+            line.chars().find(|&c| !c.is_ascii() && (c.is_whitespace() || "\u{200b}\u{feff}‘’“”".contains(c)))
+        {
+            error.help = Some(format!(
+                "the line has U+{:04X}, which is not a plain space or quote: type it again",
+                u32::from(stranger)
+            ));
+        }
+        error
+    })
 }
 
 /// Names the known word that is nearest to `word`, unless none is like it.
@@ -57,7 +84,7 @@ pub(crate) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> O
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
-    interpret(DeTable::parse(text)?)
+    interpret(read(text)?)
 }
 
 pub(crate) fn interpret<T: DeserializeOwned>(table: Spanned<DeTable<'_>>) -> Result<T, FileError> {

@@ -5,7 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
+use futures_util::{Stream, TryStreamExt};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::{Instant, Sleep};
@@ -33,6 +34,33 @@ impl Body {
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         Self::stream(Impatient { body, patience, timer: None, waiting: false })
+    }
+
+    /// A stream of frames, which has exactly `length` bytes if that is given.
+    pub fn frames(
+        frames: impl Stream<Item = Result<Frame<Bytes>, BoxError>> + Send + 'static,
+        length: Option<u64>,
+    ) -> Self {
+        Self::stream(Counted { frames: Box::pin(frames), left: length })
+    }
+
+    /// `length` bytes of this body, after the first `skip`.
+    #[must_use]
+    pub fn part(self, mut skip: u64, length: u64) -> Self {
+        let mut left = length;
+        let frames = self.into_data_stream().map_ok(move |mut chunk| {
+            let skipped = skip.min(chunk.len() as u64);
+            chunk.advance(skipped as usize);
+            chunk.truncate(left.min(chunk.len() as u64) as usize);
+            (skip, left) = (skip - skipped, left - chunk.len() as u64);
+            Frame::data(chunk)
+        });
+        Self::frames(frames, Some(length))
+    }
+
+    /// `None` if it is not known yet.
+    pub fn length(&self) -> Option<u64> {
+        self.size_hint().exact()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -84,6 +112,36 @@ impl HttpBody for Body {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Stream(stream) => stream.size_hint(),
         }
+    }
+}
+
+struct Counted<S> {
+    frames: Pin<Box<S>>,
+    left: Option<u64>,
+}
+
+impl<S: Stream<Item = Result<Frame<Bytes>, BoxError>>> HttpBody for Counted<S> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if self.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        let frame = ready!(self.frames.as_mut().poll_next(cx)).transpose()?;
+        if let Some(left) = self.left {
+            let arrived = frame.as_ref().ok_or("the body is too short")?.data_ref().map_or(0, Bytes::len);
+            self.left = Some(left.checked_sub(arrived as u64).ok_or("the body is too long")?);
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.left == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.left.map(SizeHint::with_exact).unwrap_or_default()
     }
 }
 

@@ -1,34 +1,29 @@
-//! Serves HTTP/1.1 or HTTP/2 on one connection, until it ends, stalls or is drained.
+//! Serves one connection, until it ends, stalls or is drained.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body::{Body as HttpBody, Frame, SizeHint};
-use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use rustls::{ServerConfig, ServerConnection};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::gather::Gather;
-use crate::socket::{Activity, Socket, Waiting};
-use crate::{Body, BoxError, Drain, Request, Response};
+use crate::activity::{Activity, Stall, TICK};
+use crate::socket::Socket;
+use crate::{Drain, Interim, Request, Response, http1, http2};
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
-/// A client that neither sends a request nor takes a byte for between one and two of these is disconnected.
-const STALL: Duration = Duration::from_secs(60);
+/// For a TLS handshake, or for the first byte without one.
+const GREETING: Duration = Duration::from_secs(10);
+/// How long a new connection has for its first request once the drain has begun. A client would not retry that one.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long a client may pause in the middle of a body, whichever way that goes.
+pub(crate) const PAUSE: Duration = Duration::from_secs(60);
 
 /// Whom a listener is for. One connection from another node carries the requests of many visitors.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
     Public,
     Fleet,
@@ -52,13 +47,24 @@ impl Audience {
 
 /// Answers the requests of one connection.
 pub trait Service: Send + Sync + 'static {
-    fn respond(&self, request: Request) -> impl Future<Output = Response> + Send;
+    fn respond(&self, request: Request, interim: &Interim) -> impl Future<Output = Response> + Send;
 }
 
+/// HTTP/1.1, or HTTP/2 for a client that starts with its preface, as gRPC clients do.
 pub async fn serve(stream: TcpStream, drain: Drain, service: impl Service) {
+    let mut start = [0; 4];
+    tokio::select! {
+        biased;
+        heard = timeout(GREETING, stream.peek(&mut start)) => if !matches!(heard, Ok(Ok(1..))) { return },
+        () = async { drain.begins().await; sleep(GRACE).await } => return,
+    }
     let activity = Arc::<Activity>::default();
     let socket = Socket { stream, activity: activity.clone() };
-    serve_http1(socket, Arc::new(Session { service, activity }), &drain).await;
+    if &start == b"PRI " {
+        Box::pin(http2::serve(socket, service, activity, Audience::Public, &drain)).await;
+    } else {
+        http1::serve(socket, service, activity, &drain).await;
+    }
 }
 
 /// `service` sees the finished handshake, and with it the client's certificate.
@@ -70,143 +76,56 @@ pub async fn serve_tls<S: Service>(
     service: impl FnOnce(&ServerConnection) -> S,
 ) {
     let activity = Arc::<Activity>::default();
-    let handshake = timeout(HANDSHAKE, TlsAcceptor::from(config).accept(Socket { stream, activity: activity.clone() }));
+    let handshake = timeout(GREETING, TlsAcceptor::from(config).accept(Socket { stream, activity: activity.clone() }));
     let Ok(Ok(mut stream)) = Box::pin(handshake).await else { return };
     let tls = stream.get_mut().1;
     tls.set_buffer_limit(Some(256 * 1024));
-    let session = Arc::new(Session { service: service(tls), activity });
+    let service = service(tls);
     if tls.alpn_protocol() == Some(b"h2") {
-        Box::pin(serve_http2(stream, session, audience, &drain)).await;
+        Box::pin(http2::serve(stream, service, activity, audience, &drain)).await;
     } else {
-        Box::pin(serve_http1(stream, session, &drain)).await;
+        Box::pin(http1::serve(stream, service, activity, &drain)).await;
     }
 }
 
-async fn serve_http1<S: Service>(io: impl AsyncRead + AsyncWrite + Unpin, session: Arc<Session<S>>, drain: &Drain) {
-    let service = service_fn(|request| session.clone().exchange(request));
-    let mut builder = http1::Builder::new();
-    builder
-        .max_header_size(Audience::Public.max_head_bytes() as usize)
-        .max_buf_size(256 * 1024)
-        .header_read_timeout(None);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service));
-    supervise(&session.activity, drain, |cx, wind_down| {
-        if wind_down {
-            connection.as_mut().graceful_shutdown();
-        }
-        connection.as_mut().poll(cx).map(drop)
-    })
-    .await;
+/// What a connection is told as it is polled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signal {
+    None,
+    Tick,
+    /// Finish the requests in progress, and take no more. It comes once.
+    WindDown,
+    /// This is the last poll.
+    Stalled(Stall),
 }
 
-async fn serve_http2<S: Service>(
-    io: impl AsyncRead + AsyncWrite + Unpin,
-    session: Arc<Session<S>>,
-    audience: Audience,
+pub(crate) async fn supervise(
+    activity: &Activity,
     drain: &Drain,
+    mut poll: impl FnMut(&mut Context<'_>, Signal) -> Poll<()>,
 ) {
-    let service = service_fn(|request| session.clone().exchange(request));
-    let (io, gathered) = Gather::pair(io);
-    let mut builder = http2::Builder::new(InlineFirst);
-    builder.max_header_list_size(audience.max_head_bytes()).max_concurrent_streams(audience.max_streams());
-    if let Audience::Fleet = audience {
-        // Visitors who leave reset streams, and that must not cost the others their connection.
-        builder.max_pending_accept_reset_streams(audience.max_streams() as usize).max_local_error_reset_streams(None);
-    }
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service));
-    supervise(&session.activity, drain, |cx, wind_down| {
-        if wind_down {
-            connection.as_mut().graceful_shutdown();
-        }
-        let ended = connection.as_mut().poll(cx).is_ready();
-        if matches!(gathered.poll_send(cx), Poll::Ready(Err(_))) || ended { Poll::Ready(()) } else { Poll::Pending }
-    })
-    .await;
-}
-
-/// Polls a connection until it ends or stalls, and tells it once to wind down.
-async fn supervise(activity: &Activity, drain: &Drain, mut poll: impl FnMut(&mut Context<'_>, bool) -> Poll<()>) {
-    let (mut tick, mut draining) = (pin!(sleep(STALL)), pin!(drain.begins()));
-    let (mut first, mut winding_down) = (true, false);
+    let (mut tick, mut draining) = (pin!(sleep(TICK)), pin!(drain.begins()));
+    let (mut first, mut in_grace, mut winding_down) = (true, false, false);
     poll_fn(|cx| {
         // A task's waker never changes, so these two need polling only at first and when they are due.
-        let first = std::mem::take(&mut first);
-        let wind_down = !winding_down && (drain.has_begun() || (first && draining.as_mut().poll(cx).is_ready()));
-        winding_down |= wind_down;
-        while (first || tick.is_elapsed()) && tick.as_mut().poll(cx).is_ready() {
-            if activity.stalled() {
+        let (first, mut signal) = (std::mem::take(&mut first), Signal::None);
+        if (first || tick.is_elapsed()) && tick.as_mut().poll(cx).is_ready() {
+            if let Some(stall) = activity.tick() {
+                _ = poll(cx, Signal::Stalled(stall));
                 return Poll::Ready(());
             }
-            tick.as_mut().reset(Instant::now() + STALL);
+            signal = Signal::Tick;
+            tick.as_mut().reset(Instant::now() + TICK);
             _ = tick.as_mut().poll(cx);
         }
-        poll(cx, wind_down)
+        if !winding_down && (drain.has_begun() || (first && draining.as_mut().poll(cx).is_ready())) {
+            if !activity.is_new() || (in_grace && signal == Signal::Tick) {
+                (winding_down, signal) = (true, Signal::WindDown);
+            } else if !std::mem::replace(&mut in_grace, true) {
+                tick.as_mut().reset(Instant::now() + GRACE);
+            }
+        }
+        poll(cx, signal)
     })
     .await;
-}
-
-struct Session<S> {
-    service: S,
-    activity: Arc<Activity>,
-}
-
-impl<S: Service> Session<S> {
-    async fn exchange(self: Arc<Self>, request: http::Request<Incoming>) -> Result<Response, Infallible> {
-        let mut answer = pin!(self.service.respond(request.map(|body| Body::impatient(body, STALL))));
-        let mut waiting = None;
-        let mut response = poll_fn(|cx| self.activity.watch(answer.as_mut().poll(cx), &mut waiting)).await;
-        if let Body::Stream(_) = response.body() {
-            response = response.map(|body| Body::stream(Watched { body, activity: self.activity.clone(), waiting }));
-        }
-        Ok(response)
-    }
-}
-
-impl Activity {
-    fn watch<T>(self: &Arc<Self>, outcome: Poll<T>, waiting: &mut Option<Waiting>) -> Poll<T> {
-        if outcome.is_pending() {
-            waiting.get_or_insert_with(|| self.wait());
-        } else {
-            *waiting = None;
-        }
-        outcome
-    }
-}
-
-/// A streamed response, whose pauses are not the client's fault.
-struct Watched {
-    body: Body,
-    activity: Arc<Activity>,
-    waiting: Option<Waiting>,
-}
-
-impl HttpBody for Watched {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let this = self.get_mut();
-        this.activity.watch(Pin::new(&mut this.body).poll_frame(cx), &mut this.waiting)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-/// Runs an HTTP/2 stream in its connection's task as far as it goes without waiting, which for a hit is to its end.
-#[derive(Clone)]
-struct InlineFirst;
-
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for InlineFirst {
-    fn execute(&self, stream: F) {
-        let mut stream = Box::pin(stream);
-        if stream.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            tokio::spawn(stream);
-        }
-    }
 }

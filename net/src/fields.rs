@@ -1,7 +1,7 @@
 //! Header fields as RFC 9110 has them.
 
-use http::header::{CONNECTION, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderMap, HeaderName};
+use http::header::{CONNECTION, CONTENT_TYPE, COOKIE, VARY};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The members of a comma-separated list, over all its lines (5.6.1). A comma inside quotes separates nothing.
 pub fn list<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
@@ -22,10 +22,87 @@ pub fn members(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(is_separator).map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
 }
 
+/// Whether a list has a member, whatever its letter case.
+pub fn lists(headers: &HeaderMap, name: &HeaderName, member: &str) -> bool {
+    list(headers, name).any(|listed| listed.eq_ignore_ascii_case(member.as_bytes()))
+}
+
+/// Adds a member to a list, and keeps that on one line, because many clients read only the first.
+pub fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: HeaderValue) {
+    let mut lines: Vec<_> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
+    let joined = (!lines.is_empty()).then(|| {
+        lines.push(member.as_bytes());
+        HeaderValue::try_from(lines.join(b", ".as_slice())).ok()
+    });
+    headers.insert(name, joined.flatten().unwrap_or(member));
+}
+
+/// Replaces a field if there is a value for it.
+#[inline]
+pub fn set(headers: &mut HeaderMap, name: HeaderName, value: Option<HeaderValue>) {
+    if let Some(value) = value {
+        headers.insert(name, value);
+    }
+}
+
+pub fn vary_on(headers: &mut HeaderMap, field: &'static str) {
+    if !lists(headers, &VARY, field) {
+        extend_list(headers, VARY, HeaderValue::from_static(field));
+    }
+}
+
+/// A request's cookies, as names and values.
+pub fn cookies(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let crumbs = headers.get_all(COOKIE).into_iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    crumbs
+        .map(|crumb| split_at(crumb, b'='))
+        .map(|(name, value)| (name.trim_ascii(), value.unwrap_or_default().trim_ascii()))
+}
+
+/// What stands before the first `separator`, and what after it if there is one.
+pub fn split_at(bytes: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    match bytes.iter().position(|&byte| byte == separator) {
+        Some(at) => (&bytes[..at], Some(&bytes[at + 1..])),
+        None => (bytes, None),
+    }
+}
+
+/// `Content-Type` in lower case, without its parameters.
+pub fn media_type(headers: &HeaderMap) -> Vec<u8> {
+    headers
+        .get(CONTENT_TYPE)
+        .map(|value| split_at(value.as_bytes(), b';').0.trim_ascii().to_ascii_lowercase())
+        .unwrap_or_default()
+}
+
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    matches!(media_type(headers).strip_prefix(b"application/grpc"), Some([] | [b'+', ..]))
+}
+
+/// Whether a message is a stream of events, in which long pauses are normal.
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    let kind = media_type(headers);
+    kind == b"text/event-stream" || kind.starts_with(b"application/grpc")
+}
+
+pub fn date_now() -> HeaderValue {
+    httpdate::fmt_http_date(std::time::SystemTime::now()).try_into().expect("a date is visible ASCII")
+}
+
 /// Whether a field describes one connection and so is never forwarded (7.6.1, 11.7).
 pub fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(*name, CONNECTION | TE | TRANSFER_ENCODING | UPGRADE | PROXY_AUTHENTICATE | PROXY_AUTHORIZATION)
-        || matches!(name.as_str(), "keep-alive" | "proxy-connection" | "proxy-authentication-info")
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "proxy-authenticate"
+            | "proxy-authentication-info"
+            | "proxy-authorization"
+            | "proxy-connection"
+    )
 }
 
 /// Whether a field is one of those that nodes send each other, which neither visitors nor origins may set.

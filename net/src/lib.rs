@@ -1,23 +1,31 @@
 //! What every role needs in order to serve: worker threads, listeners, HTTP connections and bodies.
 
+mod activity;
 mod body;
 mod connection;
 mod drain;
 pub mod fields;
 mod gather;
+mod http1;
+mod http2;
+mod interim;
 mod listen;
 mod refusal;
 mod socket;
 mod throttle;
 pub mod tls;
+mod trace;
+pub mod tunnel;
 mod workers;
 
 pub use body::{Body, BoxError};
 pub use connection::{Audience, Service, serve, serve_tls};
 pub use drain::Drain;
-pub use listen::{BindError, Listener, bind_udp};
+pub use interim::{Interim, InterimSender};
+pub use listen::{BindError, Listener, bind_udp, is_starved};
 pub use refusal::{Refusal, causes};
 pub use throttle::Throttle;
+pub use trace::Trace;
 pub use workers::{PerCore, Workers};
 
 pub type Request = http::Request<Body>;

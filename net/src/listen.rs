@@ -6,6 +6,7 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
@@ -98,6 +99,13 @@ impl Listener {
     }
 }
 
+static STARVED: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether a listener has just failed to accept, as it does when the process is out of file descriptors.
+pub fn is_starved() -> bool {
+    STARVED.load(Relaxed) > 0
+}
+
 async fn next(listener: &TcpListener) -> (std::net::TcpStream, SocketAddr) {
     loop {
         match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
@@ -105,7 +113,9 @@ async fn next(listener: &TcpListener) -> (std::net::TcpStream, SocketAddr) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(250)).await;
+                STARVED.fetch_add(1, Relaxed);
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                STARVED.fetch_sub(1, Relaxed);
             }
         }
     }

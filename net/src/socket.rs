@@ -1,48 +1,15 @@
-//! A client's socket, and the record of whether anything is happening on it.
+//! A client's socket.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// Flags instead of deadlines: a request reads no clock and touches no timer, and a slow tick looks at the flags.
-#[derive(Default)]
-pub(crate) struct Activity {
-    advanced: AtomicBool,
-    write_blocked: AtomicBool,
-    /// Responses that wait for the server and not for the client. Each of those waits has a deadline of its own.
-    waiting: AtomicU32,
-}
-
-impl Activity {
-    pub fn advance(&self) {
-        self.advanced.store(true, Relaxed);
-    }
-
-    /// Whether the client has done nothing since the last call, although it was its turn.
-    pub fn stalled(&self) -> bool {
-        !self.advanced.swap(false, Relaxed) && (self.waiting.load(Relaxed) == 0 || self.write_blocked.load(Relaxed))
-    }
-
-    pub fn wait(self: &Arc<Self>) -> Waiting {
-        self.waiting.fetch_add(1, Relaxed);
-        Waiting(self.clone())
-    }
-}
-
-pub(crate) struct Waiting(Arc<Activity>);
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        self.0.waiting.fetch_sub(1, Relaxed);
-        self.0.advance();
-    }
-}
+use crate::activity::Activity;
 
 pub(crate) struct Socket {
     pub stream: TcpStream,
@@ -51,10 +18,7 @@ pub(crate) struct Socket {
 
 impl Socket {
     fn wrote(&self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        self.activity.write_blocked.store(outcome.is_pending(), Relaxed);
-        if outcome.is_ready() {
-            self.activity.advance();
-        }
+        self.activity.wrote(&outcome);
         outcome
     }
 }

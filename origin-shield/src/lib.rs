@@ -1,63 +1,97 @@
-//! All that follows a cache miss: the choice between a shield and the origin, and the shield role itself.
+//! All that follows a cache miss: the way through the object's owner, a shield or a relay to the origin, and what a
+//! node does when it is one of those for another.
 
 mod counters;
-mod fill;
 mod parents;
+mod relay;
+mod resume;
 mod route;
-mod shield;
+mod serve;
+mod site;
+mod wire;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
-use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use selvedge_cache::{Cache, Marks};
-use selvedge_link::{LinkTls, Peers, Plugins, Subscriber, Switch};
-use selvedge_model::{Deployment, Fleet, Purge, SiteId};
-use selvedge_upstream::Guard;
+use selvedge_link::{Directory, LinkTls, Peers, Plugins, Subscriber, Switch};
+use selvedge_model::{Counts, Deployment, Fleet, Purge, SiteId};
+use selvedge_upstream::{Guard, Outside};
+use tokio::task::JoinSet;
 
 pub use counters::Counters;
 pub use route::OriginRoute;
-pub use shield::Shield;
+pub use selvedge_upstream::client_value;
+pub use site::Upstreams;
 
 /// What the edge and shield roles of one node share.
 pub struct Tiers {
     pub cache: Arc<Cache>,
-    guard: Arc<ArcSwap<Guard>>,
+    outside: Arc<Outside>,
     parents: Arc<parents::Parents>,
-    marks: Mutex<BTreeMap<SiteId, Arc<Marks>>>,
+    /// The versions that are in service.
+    sites: Arc<Directory<Arc<Upstreams>>>,
+    lasting: Arc<Mutex<BTreeMap<SiteId, Lasting>>>,
+    counters: Counters,
+}
+
+/// What outlives a site's versions.
+#[derive(Default)]
+struct Lasting {
+    marks: Arc<Marks>,
+    /// The version that was last prepared, so that both roles get the same.
+    prepared: Weak<Upstreams>,
+    probes: JoinSet<()>,
 }
 
 impl Tiers {
-    pub fn new(cache: Arc<Cache>, peers: Arc<Peers>, tls: LinkTls) -> Arc<Self> {
-        let parents = Arc::new(parents::Parents::new(peers, tls));
-        Arc::new(Self { cache, guard: Arc::default(), parents, marks: Mutex::default() })
-    }
-
-    /// They outlive the site's versions.
-    pub fn marks(&self, site: &SiteId) -> Arc<Marks> {
-        self.marks.lock().entry(site.clone()).or_default().clone()
+    pub fn new(
+        cache: Arc<Cache>,
+        name_servers: Vec<std::net::SocketAddr>,
+        peers: Arc<Peers>,
+        tls: LinkTls,
+    ) -> Arc<Self> {
+        let (outside, parents) = (Outside::new(name_servers), Arc::new(parents::Parents::new(peers, tls)));
+        Arc::new(Self {
+            cache,
+            outside,
+            parents,
+            sites: Arc::default(),
+            lasting: Arc::default(),
+            counters: Counters::default(),
+        })
     }
 }
 
 #[async_trait]
 impl Subscriber for Tiers {
     fn fleet_changed(&self, fleet: &Fleet) {
-        self.guard.store(Arc::new(Guard::new(fleet)));
-        self.parents.refresh();
+        self.outside.guard.store(Arc::new(Guard::new(fleet)));
+        self.parents.refresh(fleet);
     }
 
     fn purged(&self, site: &SiteId, number: u64, purge: &Purge) {
-        self.marks(site).apply(number, purge);
+        self.lasting.lock().entry(site.clone()).or_default().marks.apply(number, purge);
     }
 
-    async fn prepare(&self, _: &Deployment, _: &Plugins) -> Result<Switch> {
-        Ok(Box::new(|| ()))
+    async fn prepare(&self, deployment: &Deployment, _: &Plugins) -> Result<Switch> {
+        let (upstreams, sites, lasting) = (self.upstreams(&deployment.site)?, self.sites.clone(), self.lasting.clone());
+        Ok(Box::new(move || {
+            let id = upstreams.version.id();
+            lasting.lock().entry(id.clone()).or_default().probes = upstreams.start_probes();
+            sites.insert(id, &[], upstreams);
+        }))
     }
 
     fn remove(&self, site: &SiteId) {
-        self.marks.lock().remove(site);
+        self.sites.remove(site);
+        self.lasting.lock().remove(site);
+    }
+
+    fn count(&self, counts: &mut Counts) {
+        self.counters.add_to(counts);
     }
 }

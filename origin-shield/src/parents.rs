@@ -1,72 +1,125 @@
-//! The shields that an edge fills through.
+//! The other nodes that a request may go through, and the choice among them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use http::request::Parts;
-use selvedge_cache::Key;
-use selvedge_link::{Channel, LinkTls, Peer, Peers};
-use selvedge_model::Role;
+use selvedge_cache::{Key, Tier};
+use selvedge_link::{Channel, Health, LinkTls, Peer, Peers};
 use selvedge_model::rendezvous::Point;
-use selvedge_net::{Body, PerCore, Response};
-
-use crate::fill::{Fill, SERVED};
+use selvedge_model::{Fleet, Name, Node, Role};
+use selvedge_net::PerCore;
 
 pub(crate) struct Parents {
     peers: Arc<Peers>,
     tls: LinkTls,
-    shields: ArcSwap<Vec<Arc<Parent>>>,
+    known: ArcSwap<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// Every edge and shield.
+    all: Vec<Arc<Parent>>,
+    /// This PoP's edges.
+    owners: Vec<Arc<Parent>>,
+    shields: Vec<Arc<Parent>>,
 }
 
 pub(crate) struct Parent {
-    peer: Arc<Peer>,
+    pub node: Node,
+    /// Relays in other PoPs are not probed.
+    peer: Option<Arc<Peer>>,
     point: Point,
     is_me: bool,
-    channels: PerCore<Channel>,
+    channels: std::sync::OnceLock<PerCore<Channel>>,
+    tls: LinkTls,
+}
+
+impl Parent {
+    pub fn channel(&self) -> &Channel {
+        self.channels.get_or_init(|| PerCore::new(|| Channel::to_node(&self.tls, &self.node))).local()
+    }
+
+    fn is_usable(&self) -> bool {
+        self.peer.as_ref().is_none_or(|peer| peer.health() == Health::Good)
+    }
+
+    /// Returns when probes find it no better than `health`.
+    pub async fn falls_to(&self, health: Health) {
+        match &self.peer {
+            Some(peer) => peer.falls_to(health).await,
+            None => std::future::pending().await,
+        }
+    }
 }
 
 impl Parents {
     pub fn new(peers: Arc<Peers>, tls: LinkTls) -> Self {
-        Self { peers, tls, shields: ArcSwap::default() }
+        Self { peers, tls, known: ArcSwap::default() }
     }
 
-    /// Keeps the connections to shields that have not changed.
-    pub fn refresh(&self) {
-        let known = self.shields.load();
-        let parent = |peer: Arc<Peer>| {
-            known.iter().find(|parent| Arc::ptr_eq(&parent.peer, &peer)).cloned().unwrap_or_else(|| {
+    pub fn me(&self) -> &Node {
+        self.peers.me()
+    }
+
+    /// Keeps the connections to nodes that have not changed.
+    pub fn refresh(&self, fleet: &Fleet) {
+        let (old, me) = (self.known.load(), self.me());
+        let parent = |node: &Node| {
+            let unchanged =
+                old.all.binary_search_by_key(&&node.name, |parent| &parent.node.name).ok().map(|at| &old.all[at]);
+            unchanged.filter(|parent| parent.node == *node).cloned().unwrap_or_else(|| {
+                let (peer, point, is_me) =
+                    (self.peers.get(&node.name), Point::of_member(&node.name), node.name == me.name);
                 Arc::new(Parent {
-                    point: Point::of_member(&peer.node.name),
-                    is_me: peer.node.name == self.peers.me().name,
-                    channels: PerCore::new(|| Channel::to_node(&self.tls, &peer.node)),
+                    node: node.clone(),
                     peer,
+                    point,
+                    is_me,
+                    channels: Default::default(),
+                    tls: self.tls.clone(),
                 })
             })
         };
-        self.shields.store(Arc::new(self.peers.with_role(Role::Shield).into_iter().map(parent).collect()));
+        let caches = fleet.nodes.values().filter(|node| node.roles.has(Role::Edge) || node.roles.has(Role::Shield));
+        let all: Vec<_> = caches.map(parent).collect();
+        let those = |are: &dyn Fn(&Node) -> bool| all.iter().filter(|parent| are(&parent.node)).cloned().collect();
+        let owners = those(&|node| node.roles.has(Role::Edge) && node.pop == me.pop);
+        let shields = those(&|node| node.roles.has(Role::Shield));
+        self.known.store(Arc::new(Known { all, owners, shields }));
     }
 
-    /// The healthy shield that owns `key`, unless there is none or it is this node.
-    pub fn choose(&self, key: &Key) -> Option<Arc<Parent>> {
-        let shields = self.shields.load();
-        if shields.iter().all(|parent| parent.is_me) {
+    /// The first node above a request that came for `tier`, and the tier that it is asked as. Tiers that this node
+    /// is itself for the key are skipped. `None` is the origin.
+    pub fn above(&self, key: &Key, tier: Tier) -> Option<(Arc<Parent>, Tier)> {
+        let known = self.known.load();
+        if tier == Tier::Shield || known.owners.iter().chain(&known.shields).all(|parent| parent.is_me) {
             return None;
         }
         let point = Point::of(key.as_str());
-        let healthy = shields.iter().filter(|parent| parent.peer.is_healthy());
-        healthy.max_by_key(|parent| point.score(parent.point)).filter(|parent| !parent.is_me).cloned()
+        let score = |parent: &Parent| point.score(parent.point, parent.node.weight);
+        let owner = known
+            .owners
+            .iter()
+            .filter(|parent| tier == Tier::Edge && parent.is_usable())
+            .max_by_key(|parent| score(parent));
+        if let Some(owner) = owner.filter(|owner| !owner.is_me) {
+            return Some((owner.clone(), Tier::Owner));
+        }
+        let is_near = |parent: &Parent| parent.node.region.is_some() && parent.node.region == self.me().region;
+        let shield = known
+            .shields
+            .iter()
+            .filter(|parent| parent.is_usable())
+            .max_by_key(|parent| (is_near(parent), score(parent)));
+        shield.filter(|shield| !shield.is_me).map(|shield| (shield.clone(), Tier::Shield))
     }
-}
 
-impl Parent {
-    /// `None` if the parent is dead or cannot serve this. It is judged by probes: the wait may be the origin's fault.
-    pub async fn ask(&self, fill: &Fill, key: &Key, request: &Parts, patience: Duration) -> Option<Response> {
-        let mut response = tokio::select! {
-            response = self.channels.local().send(fill.request(key, request).ok()?) => response.ok()?,
-            () = self.peer.fails() => return None,
-        };
-        response.headers_mut().remove(SERVED)?;
-        Some(response.map(|body| Body::impatient(body, patience)))
+    /// The nodes of a PoP, in the order in which to try them.
+    pub fn relays(&self, pop: &Name) -> Vec<Arc<Parent>> {
+        let mut relays: Vec<_> =
+            self.known.load().all.iter().filter(|parent| parent.node.pop == *pop).cloned().collect();
+        fastrand::shuffle(&mut relays);
+        relays.sort_by_key(|relay| !relay.is_usable() || relay.channel().failed_lately());
+        relays
     }
 }

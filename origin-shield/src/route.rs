@@ -1,75 +1,153 @@
-//! A route whose content comes from an origin.
+//! A route whose content comes from an origin, by way of the caches above this one.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
 use http::request::Parts;
-use selvedge_cache::{Key, Scope, Source, Tier};
-use selvedge_model::{Name, Position, Producer, SiteVersion};
-use selvedge_net::{Body, Refusal, Response, Throttle, causes};
-use selvedge_upstream::Origin;
+use parking_lot::Mutex;
+use selvedge_cache::{Fetch, Key, Scope, Source, Tier};
+use selvedge_link::Health;
+use selvedge_link::calls::{Call, SILENCE};
+use selvedge_model::{Position, SiteVersion};
+use selvedge_net::{Body, Refusal, Response, Trace};
 
-use crate::Tiers;
-use crate::fill::Fill;
-use crate::parents::Parents;
+use crate::parents::{Parent, Parents};
+use crate::relay::Reach;
+use crate::resume::resumable;
+use crate::wire::{self, Fill};
 
+/// Writes that the cache above has not yet confirmed hearing of.
+type Invalidating = Mutex<HashMap<Key, Shared<BoxFuture<'static, ()>>>>;
+
+#[derive(Clone)]
 pub struct OriginRoute {
     pub scope: Arc<Scope>,
-    site: Arc<SiteVersion>,
-    index: usize,
-    name: Name,
-    origin: Arc<Origin>,
-    parents: Arc<Parents>,
-    patience: Duration,
-    warnings: Throttle,
-}
-
-impl Tiers {
-    /// One for each of the site's routes, or `None` where a handler answers.
-    pub fn routes(&self, site: &Arc<SiteVersion>) -> Vec<Option<Arc<OriginRoute>>> {
-        let (marks, mut origins) = (self.marks(&site.id()), BTreeMap::new());
-        let routes = site.spec.routes.iter().enumerate().map(|(index, route)| {
-            let Ok(Producer::Origin(name, spec)) = site.spec.producer(index) else { return None };
-            let origin = || Arc::new(Origin::new(spec, site.tenant.clone(), self.guard.clone()));
-            let producer = format!("origin {name} {}", site.origins_since.get(name).unwrap_or(&0));
-            Some(Arc::new(OriginRoute {
-                scope: Arc::new(Scope::new(site, &producer, (&route.share).into(), marks.clone())),
-                site: site.clone(),
-                index,
-                name: name.clone(),
-                origin: origins.entry(name).or_insert_with(origin).clone(),
-                parents: self.parents.clone(),
-                patience: Duration::from_millis(spec.timeout_ms.into()),
-                warnings: Throttle::default(),
-            }))
-        });
-        routes.collect()
-    }
+    pub(crate) site: Arc<SiteVersion>,
+    pub(crate) index: usize,
+    pub(crate) origin: Arc<Reach>,
+    pub(crate) backup: Option<Arc<Reach>>,
+    pub(crate) parents: Arc<Parents>,
+    pub(crate) invalidating: Arc<Invalidating>,
 }
 
 impl OriginRoute {
-    async fn through_parent(&self, key: &Key, request: &Parts) -> Option<Response> {
-        let parent = self.parents.choose(key)?;
-        let position = Position { epoch: self.site.epoch, number: self.scope.marks.newest() };
-        let fill = Fill { site: self.site.id(), version: self.site.number, route: self.index, position };
-        Box::pin(parent.ask(&fill, key, request, self.patience)).await
+    fn describe(&self, fetch: &Fetch, as_tier: Tier) -> Fill {
+        Fill {
+            site: self.site.id(),
+            version: self.site.number,
+            route: self.index,
+            policy: fetch.policy.index,
+            position: Position { epoch: self.site.epoch, number: self.scope.marks.newest() },
+            to_shield: as_tier == Tier::Shield,
+            key: fetch.key.as_str().to_owned(),
+        }
+    }
+
+    /// From the first cache above `tier` that is alive and in step, or else from the origin.
+    async fn climb(&self, request: &Parts, fetch: &Fetch, mut tier: Tier) -> Result<Response, Refusal> {
+        let unconfirmed = self.invalidating.lock().get(&fetch.key).cloned();
+        if let Some(unconfirmed) = unconfirmed {
+            unconfirmed.await;
+        }
+        while let Some((parent, next)) = self.parents.above(&fetch.key, tier) {
+            let role = if next == Tier::Shield { "shield" } else { "object's owner" };
+            Trace::note(request, || format!("asking the {role}, {}", parent.node.name));
+            tier = next;
+            match self.ask(&parent, self.describe(fetch, next), request).await {
+                Some(Ok(response)) => return Ok(self.insure(response, parent, request, fetch, next)),
+                Some(Err(refusal)) => return Err(refusal),
+                None => Trace::note(request, || format!("going around the {role}: it is dead, slow or not in step")),
+            }
+        }
+        self.directly(request, Body::empty()).await
+    }
+
+    /// The parent is judged by probes alone: a long wait may be the origin's fault.
+    async fn ask(&self, parent: &Parent, fill: Fill, request: &Parts) -> Option<Result<Response, Refusal>> {
+        let response = tokio::select! {
+            response = parent.channel().send(wire::wrap(Call::Fill, fill, request, Body::empty())?) => response.ok()?,
+            () = parent.falls_to(Health::Slow) => return None,
+        };
+        wire::receive(request, response, self.origin.patience()).await
+    }
+
+    /// Lets the body go on from the tiers above `tier`, should `parent` die.
+    fn insure(&self, response: Response, parent: Arc<Parent>, request: &Parts, fetch: &Fetch, tier: Tier) -> Response {
+        let identity = |response: &Response| {
+            let fields = [CONTENT_LENGTH, CONTENT_RANGE, CONTENT_ENCODING, ETAG, LAST_MODIFIED];
+            (response.status(), fields.map(|name| response.headers().get(name).cloned()))
+        };
+        if response.body().is_empty() {
+            return response;
+        }
+        let (route, request, fetch, expected) = (self.clone(), request.clone(), fetch.clone(), identity(&response));
+        let again = async move {
+            let response = route.climb_again(request, fetch, tier).await.ok()?;
+            (identity(&response) == expected).then(|| response.into_body())
+        };
+        response.map(|body| resumable(body, parent, again.boxed()))
+    }
+
+    fn climb_again(self, request: Parts, fetch: Fetch, tier: Tier) -> BoxFuture<'static, Result<Response, Refusal>> {
+        Box::pin(async move { self.climb(&request, &fetch, tier).await })
+    }
+
+    async fn directly(&self, request: &Parts, body: Body) -> Result<Response, Refusal> {
+        let Some(backup) = &self.backup else { return self.origin.send(request, body).await.0 };
+        let body = if self.origin.origin.is_healthy() || !backup.origin.is_healthy() {
+            match self.origin.send(request, body).await {
+                (_, Some(body)) => body,
+                (outcome, None) => return outcome,
+            }
+        } else {
+            body
+        };
+        Trace::note(request, || format!("turning to the backup, {backup}"));
+        Box::pin(backup.send(request, body)).await.0
     }
 }
 
+#[async_trait]
 impl Source for OriginRoute {
-    async fn fetch(&self, request: &Parts, body: Body, fill: Option<(&Key, Tier)>) -> Result<Response, Refusal> {
-        if let Some((key, Tier::Edge)) = fill
-            && let Some(response) = self.through_parent(key, request).await
-        {
-            return Ok(response);
+    async fn fetch(&self, request: &Parts, body: Body, fill: Option<&Fetch>) -> Result<Response, Refusal> {
+        match fill.filter(|fetch| fetch.tier < Tier::Shield) {
+            Some(fetch) => Box::pin(self.climb(request, fetch, fetch.tier)).await,
+            None => self.directly(request, body).await,
         }
-        self.origin.send(request, body).await.map_err(|error| {
-            if self.warnings.allows() {
-                let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
-                tracing::warn!("origin {} of site {} failed: {cause:?}", self.name, self.site.id());
+    }
+
+    fn tier(&self, key: &Key, at_least: Tier) -> Tier {
+        match self.parents.above(key, at_least) {
+            Some((_, Tier::Owner)) => Tier::Edge,
+            Some(_) => Tier::Owner,
+            None => Tier::Shield,
+        }
+    }
+
+    /// A write waits for the owner, which is near. It does not wait for the shield, but later fills of its key do.
+    async fn invalidate(&self, fetch: &Fetch) {
+        let Some((parent, tier)) = self.parents.above(&fetch.key, fetch.tier) else { return };
+        let (visitor, ()) = http::Request::new(()).into_parts();
+        let Some(request) = wire::wrap(Call::Invalidate, self.describe(fetch, tier), &visitor, Body::empty()) else {
+            return;
+        };
+        let telling =
+            async move { drop(tokio::time::timeout(SILENCE, parent.channel().send(request)).await) }.boxed().shared();
+        if tier == Tier::Owner {
+            return telling.await;
+        }
+        let (invalidating, key) = (self.invalidating.clone(), fetch.key.clone());
+        invalidating.lock().insert(key.clone(), telling.clone());
+        tokio::spawn(async move {
+            telling.await;
+            let mut invalidating = invalidating.lock();
+            if invalidating.get(&key).is_some_and(|newest| newest.peek().is_some()) {
+                invalidating.remove(&key);
             }
-            error.into()
-        })
+        });
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use selvedge_model::{Digest, Name, PluginSpec};
+use selvedge_model::{Digest, Name, PluginSpec, SiteId};
 use tokio::sync::Semaphore;
 use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
@@ -18,6 +18,8 @@ use crate::{Program, Unfit};
 
 /// How many instances a node can have at once. Each takes address space, and memory only as it is used.
 const INSTANCES: u32 = 4096;
+/// How many of them one site can have.
+const SITE_INSTANCES: usize = 1024;
 /// The memory of a finished instance is reset by copying up to this much, which is cheaper than faulting it in again.
 const KEEP_RESIDENT: usize = 1 << 20;
 
@@ -28,6 +30,7 @@ pub struct Host {
     programs: moka::sync::Cache<Digest, Arc<Program>>,
     compilers: Arc<Semaphore>,
     turns: Mutex<BTreeMap<Name, Arc<Turns>>>,
+    places: Mutex<BTreeMap<SiteId, Arc<Semaphore>>>,
 }
 
 pub(crate) struct Runtime {
@@ -48,6 +51,7 @@ impl Host {
                 .build(),
             compilers: Arc::new(Semaphore::new((cores / 2).max(2))),
             turns: Mutex::default(),
+            places: Mutex::default(),
         })
     }
 
@@ -70,6 +74,10 @@ impl Host {
             host.programs.try_get_with(digest, compile).map_err(Arc::unwrap_or_clone)
         });
         Ok(compiling.await.map_err(|panic| Unfit::Invalid(panic.to_string()))??)
+    }
+
+    pub(crate) fn places(&self, site: &SiteId) -> Arc<Semaphore> {
+        self.places.lock().entry(site.clone()).or_insert_with(|| Arc::new(Semaphore::new(SITE_INSTANCES))).clone()
     }
 
     pub(crate) fn turns(&self, tenant: &Name) -> Arc<Turns> {

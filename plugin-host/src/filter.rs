@@ -2,7 +2,7 @@
 
 use std::mem::swap;
 
-use selvedge_net::Response;
+use selvedge_net::{Response, Trace};
 use wasmtime::component::Resource;
 
 use crate::bindings::selvedge::plugin::http as wit;
@@ -48,6 +48,7 @@ impl<'a> FilterRun<'a> {
 
     /// A response if the filter answers the request itself.
     pub async fn on_request(&mut self, visit: &mut Visit) -> Result<Option<Response>, Failure> {
+        let trace = Trace::of(&visit.head).cloned();
         let call = async {
             let instance = self.plugin.instance(&mut self.instance).await?;
             let (Some(function), store) = (instance.on_request, &mut instance.store) else { return Ok(None) };
@@ -59,6 +60,9 @@ impl<'a> FilterRun<'a> {
             outcome?.0.map(|answer| respond(answer).ok_or(Failure::NoResponse)).transpose()
         };
         let outcome = self.plugin.meter.run(call).await;
+        let ending =
+            |answer: &Option<Response>| if answer.is_some() { "answered the request" } else { "saw the request" };
+        self.plugin.tell(trace, outcome.as_ref().map(ending));
         let answer = outcome.map_err(|failure| self.plugin.failed(failure, self.instance.take()))?;
         if answer.is_some() || !self.sees_responses() {
             self.plugin.release(self.instance.take());
@@ -67,6 +71,7 @@ impl<'a> FilterRun<'a> {
     }
 
     pub async fn on_response(&mut self, visit: &mut Visit, response: &mut Response) -> Result<(), Failure> {
+        let trace = Trace::of(&visit.head).cloned();
         let call = async {
             let instance = self.plugin.instance(&mut self.instance).await?;
             let (Some(function), store) = (instance.on_response, &mut instance.store) else { return Ok(()) };
@@ -82,6 +87,7 @@ impl<'a> FilterRun<'a> {
             Ok(outcome?)
         };
         let outcome = self.plugin.meter.run(call).await;
+        self.plugin.tell(trace, outcome.as_ref().map(|()| "saw the response"));
         outcome.map_err(|failure| self.plugin.failed(failure, self.instance.take()))?;
         self.plugin.release(self.instance.take());
         Ok(())

@@ -14,7 +14,7 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::BodyExt;
-use selvedge_net::{Body, Request, Response, fields};
+use selvedge_net::{Body, Request, Response, Trace, fields};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use wasmtime::component::{Resource, ResourceTable};
@@ -53,6 +53,10 @@ impl Plugin {
         })
         .await;
         let running = ended.is_none();
+        self.tell(
+            Trace::of(head).cloned(),
+            ended.as_ref().and_then(|ended| ended.as_ref().err()).map_or(Ok("answered"), Err),
+        );
         let failure = || ended.and_then(Result::err).unwrap_or_else(|| self.failed(Failure::NoResponse, None));
         let Some((mut parts, body)) = answer.and_then(Result::ok).map(http::Response::into_parts) else {
             return Err(failure());

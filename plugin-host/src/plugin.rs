@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use selvedge_model::{Name, PluginSpec, SiteId};
-use selvedge_net::{PerCore, Throttle};
+use selvedge_net::{PerCore, Throttle, Trace};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use wasmtime::component::{ComponentExportIndex, TypedFunc};
 use wasmtime::{Store, UpdateDeadline};
 
@@ -26,6 +27,7 @@ pub struct Plugin {
     config: Config,
     memory_bytes: usize,
     turns: Arc<Turns>,
+    places: Arc<Semaphore>,
     idle: Option<PerCore<Mutex<Vec<Instance>>>>,
     warnings: Throttle,
 }
@@ -39,6 +41,7 @@ pub(crate) struct Instantiated {
     pub handle: Function<Handle>,
     pub on_request: Function<OnRequest>,
     pub on_response: Function<OnResponse>,
+    _place: OwnedSemaphorePermit,
 }
 
 impl Plugin {
@@ -51,6 +54,7 @@ impl Plugin {
             label: format!("plugin {name} of site {site}"),
             config: Arc::new(spec.config.clone()),
             memory_bytes: (spec.memory_mb as usize) << 20,
+            places: host.places(site),
             turns: host.turns(&site.tenant),
             idle: spec.reuse.then(PerCore::default),
             warnings: Throttle::default(),
@@ -68,8 +72,8 @@ impl Plugin {
         Ok(instance)
     }
 
-    async fn instantiate(&self) -> wasmtime::Result<Instance> {
-        let program = &self.program;
+    async fn instantiate(&self) -> Result<Instance, Failure> {
+        let (program, place) = (&self.program, self.places.clone().try_acquire_owned().map_err(|_| Failure::Busy)?);
         let mut store = Store::new(&program.runtime.engine, Guest::new(self.config.clone(), self.memory_bytes));
         let turns = self.turns.clone();
         store.limiter(|guest| &mut guest.memory);
@@ -88,6 +92,7 @@ impl Plugin {
             on_request: function::<OnRequest>(&mut store, instance, program.on_request)?,
             on_response: function::<OnResponse>(&mut store, instance, program.on_response)?,
             store,
+            _place: place,
         }))
     }
 
@@ -99,6 +104,12 @@ impl Plugin {
                 idle.push(instance);
             }
         }
+    }
+
+    pub(crate) fn tell(&self, trace: Option<Trace>, outcome: Result<&str, &Failure>) {
+        trace.inspect(|trace| {
+            trace.push(format!("{}: {}", self.label, outcome.map_or_else(ToString::to_string, str::to_owned)))
+        });
     }
 
     /// Logs a failure, and discards the instance.

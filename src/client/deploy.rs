@@ -7,6 +7,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use selvedge_model::api::{Deployed, StoredPlugin};
+use selvedge_model::site_file::Wanted;
 use selvedge_model::{Digest, Fault, PluginSpec, SiteSpec, site_file};
 
 use super::api::{Api, Refused, SLOW};
@@ -21,12 +22,17 @@ pub struct SiteFile {
 impl SiteFile {
     pub fn read(path: &Path) -> Result<Self> {
         let (file, mut components) = (TextFile::read(path)?, BTreeMap::new());
-        let spec = site_file::parse(&file.text, |wasm| {
-            let bytes = read_at_most(&file.resolve(wasm), PluginSpec::MAX_WASM_BYTES as u64);
-            let bytes = bytes.map_err(|error| format!("{error:#}"))?;
-            let digest = Digest::of(&bytes);
-            components.insert(digest, bytes.into());
-            Ok(digest)
+        let mut read = |path: &Path, wanted| match wanted {
+            Wanted::Text => Ok(TextFile::read(path)?.text.trim().to_owned()),
+            Wanted::Digest => {
+                let bytes = read_at_most(path, PluginSpec::MAX_WASM_BYTES as u64)?;
+                let digest = Digest::of(&bytes);
+                components.insert(digest, bytes.into());
+                anyhow::Ok(digest.to_string())
+            }
+        };
+        let spec = site_file::parse(&file.text, |path, wanted| {
+            read(&file.resolve(path), wanted).map_err(|error| format!("{error:#}"))
         });
         Ok(Self { spec: spec.map_err(|error| file.error(error))?, file, components })
     }

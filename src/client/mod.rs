@@ -5,15 +5,17 @@ mod deploy;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use http::{Method, StatusCode};
-use selvedge_model::api::{JoinTokenRequest, NewJoinToken, NodeStatus, Purged, Receipt, SiteSummary, Status};
+use selvedge_model::api::{
+    ExplainRequest, Explanation, JoinTokenRequest, NewJoinToken, NodeStatus, Purged, Receipt, SiteSummary, Status, Step,
+};
 use selvedge_model::{Name, Purge};
 
 pub use self::api::Api;
 use self::api::{QUICK, Refused, SLOW};
 pub use self::deploy::SiteFile;
-use crate::arguments::{ClientCommand, NodeCommand, PurgeArguments, SiteCommand, Strictness};
+use crate::arguments::{ClientCommand, ExplainArguments, NodeCommand, PurgeArguments, SiteCommand, Strictness};
 use crate::credentials::Credentials;
 use crate::diagnostic::say;
 
@@ -36,6 +38,7 @@ pub async fn run(command: ClientCommand) -> Result<()> {
             let purged: Purged = api.send(request).await?;
             conclude(&format!("Applied purge {} of {site}", purged.position.number), &purged.receipt, strictness)
         }
+        ClientCommand::Explain(arguments) => explain(&connect()?, arguments).await,
         ClientCommand::Site(SiteCommand::List) => {
             let sites: Vec<SiteSummary> = connect()?.get("sites").await?;
             let row = |site: SiteSummary| [site.name.to_string(), site.version.to_string(), list(&site.hosts)];
@@ -111,6 +114,21 @@ async fn status(api: &Api) -> Result<()> {
     );
     let own = status.nodes.iter().find(|listed| listed.node.name == status.node).and_then(|own| own.report.as_ref());
     ensure!(own.is_some_and(|report| report.serving), "the control node's own roles are not serving yet");
+    Ok(())
+}
+
+async fn explain(api: &Api, ExplainArguments { url, header, from, edge }: ExplainArguments) -> Result<()> {
+    let field = |line: &String| {
+        let (name, value) =
+            line.split_once(':').with_context(|| format!("write the header {line:?} as 'Name: value'"))?;
+        anyhow::Ok((name.parse()?, value.parse()?))
+    };
+    let url = if url.contains("://") { url } else { format!("https://{url}") };
+    let asked = ExplainRequest { url, headers: header.iter().map(field).collect::<Result<_>>()?, from, edge };
+    let story: Explanation = api.send(api.request(Method::POST, "explanations", SLOW).json(&asked)).await?;
+    let row = |step: Step| [format!("{:>8.2}", step.microseconds as f64 / 1000.0), step.node, step.what];
+    table(["      MS", "NODE", "STEP"], story.steps.into_iter().map(row));
+    say(format!("\nHTTP {}\n{}", story.status, story.headers.join("\n")));
     Ok(())
 }
 

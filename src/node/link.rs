@@ -1,20 +1,27 @@
 //! A node's link listener: it admits each call, and hands it to the role that answers it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use http::StatusCode;
 use selvedge_control_plane::ControlPlane;
-use selvedge_link::calls::Call;
-use selvedge_link::{Caller, LinkTls};
-use selvedge_net::{Audience, Drain, Listener, Refusal, Request, Response, Service, Workers};
-use selvedge_origin_shield::Shield;
+use selvedge_dns::Dns;
+use selvedge_edge::Edge;
+use selvedge_link::calls::{Call, Explain};
+use selvedge_link::{Caller, LinkTls, Peers};
+use selvedge_net::{Audience, Drain, Interim, Listener, Refusal, Request, Response, Service, Workers};
+use selvedge_origin_shield::Tiers;
 
 pub struct Link {
+    pub peers: Arc<Peers>,
     pub control: Option<Arc<ControlPlane>>,
-    pub shield: Option<Arc<Shield>>,
-    pub serving: AtomicBool,
+    pub tiers: Option<Arc<Tiers>>,
+    pub edge: Option<Arc<Edge>>,
+    pub dns: Option<Arc<Dns>>,
+}
+
+fn json(value: &impl serde::Serialize) -> Option<Response> {
+    Some(Response::new(serde_json::to_vec(value).ok()?.into()))
 }
 
 impl Link {
@@ -29,6 +36,30 @@ impl Link {
             })
         })?)
     }
+
+    /// `None` if this node has no role for the call, or is not serving.
+    async fn answer(&self, call: Call, caller: Option<&Caller>, request: Request) -> Option<Response> {
+        match call {
+            Call::Join | Call::Follow | Call::Report | Call::Plugin => {
+                Some(self.control.as_ref()?.answer(call, caller.cloned(), request).await)
+            }
+            Call::Health => {
+                // An answer before the body has been read would cost a reset.
+                request.into_body().read(64).await.ok()?;
+                json(self.peers.own.borrow().as_ref().filter(|_| !selvedge_net::is_starved())?)
+            }
+            Call::Fill | Call::Invalidate | Call::Relay => {
+                self.peers.own.borrow().as_ref()?;
+                Some(self.tiers.as_ref()?.answer(call, request).await)
+            }
+            Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
+                Explain::Dns(host) => json(&self.dns.as_ref()?.explain(&host)),
+                Explain::Edge(asked) => {
+                    json(&Box::pin(self.edge.as_ref()?.explain(&self.peers.me().name, asked)).await.ok()?)
+                }
+            },
+        }
+    }
 }
 
 struct Connection {
@@ -37,16 +68,11 @@ struct Connection {
 }
 
 impl Service for Connection {
-    async fn respond(&self, request: Request) -> Response {
-        let (Link { control, shield, serving }, caller) = (&*self.link, self.caller.as_ref());
+    async fn respond(&self, request: Request, _: &Interim) -> Response {
         let not_here = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "this node is not serving that").into();
-        match (Call::admit(request.uri().path(), caller), control, shield) {
-            (Err(refusal), ..) => refusal.into(),
-            (Ok(Call::Health | Call::Fill), ..) if !serving.load(Relaxed) => not_here(),
-            (Ok(Call::Health), ..) => Response::default(),
-            (Ok(Call::Fill), _, Some(shield)) => shield.fill(request).await,
-            (Ok(call), Some(control), _) => control.answer(call, caller.cloned(), request).await,
-            _ => not_here(),
+        match Call::admit(request.uri().path(), self.caller.as_ref()) {
+            Ok(call) => self.link.answer(call, self.caller.as_ref(), request).await.unwrap_or_else(not_here),
+            Err(refusal) => refusal.into(),
         }
     }
 }

@@ -5,24 +5,28 @@ mod plan;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use selvedge_cache::Cache;
+use selvedge_cache::{Cache, Sizes};
 use selvedge_control_plane::{ControlPlane, Options};
 use selvedge_dns::Dns;
 use selvedge_edge::{Edge, Ports};
 use selvedge_link::{Control, Follower, Identity, LastGood, LinkTls, Peers, Subscriber, storage};
 use selvedge_model::{API_PORT, LINK_PORT, Node, Role};
 use selvedge_net::{Audience, BindError, Drain, Listener, Workers};
-use selvedge_origin_shield::{Shield, Tiers};
+use selvedge_origin_shield::Tiers;
 use selvedge_plugin_host::Host;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use tokio::task::JoinHandle;
 
 use self::link::Link;
-pub use self::plan::{Plan, Range, ServeArguments, reachable};
+pub use self::plan::{Plan, ServeArguments, reachable};
 use crate::credentials::Credentials;
 use crate::diagnostic::say;
 
@@ -32,24 +36,45 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(30);
 /// Runs until a signal. On a control node, `when_serving` runs before `admin.env` is written, and what it returns is
 /// printed after.
 pub async fn run(plan: Plan, when_serving: impl AsyncFnOnce(&Credentials) -> Result<String>) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // Libraries tell of things that we report in our own words, and a log that cannot be written must stop nothing.
+    let ours = Targets::new().with_target("selvedge", Level::INFO);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .finish()
+        .with(ours)
+        .init();
     raise_file_limit();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let drain = Drain::default();
+    let mut node = tokio::select! {
+        started = start(&plan, &drain, when_serving) => started?,
+        () = stop() => return Ok(()),
+    };
     tokio::select! {
-        started = start(&plan, &drain, when_serving) => {
-            started?;
-            stop().await;
-        }
         () = stop() => {}
+        // A node that went on without it would serve purged content for ever.
+        ended = &mut node.follower => bail!("the node has stopped following the control plane: {ended:?}"),
     }
     tracing::info!("finishing the requests in progress; another signal stops at once");
-    tokio::select! {
-        _ = tokio::time::timeout(DRAIN_LIMIT, drain.run()) => {}
-        () = stop() => {}
-    }
+    node.peers.own.send_replace(None);
+    let finish = async {
+        tokio::time::sleep(plan.drain_delay).await;
+        _ = tokio::time::timeout(DRAIN_LIMIT, drain.run()).await;
+        if let Some(tiers) = &node.tiers {
+            tiers.cache.close().await;
+        }
+    };
+    tokio::select! { () = finish => {}, () = stop() => {} }
     Ok(())
+}
+
+struct Running {
+    follower: JoinHandle<()>,
+    peers: Arc<Peers>,
+    tiers: Option<Arc<Tiers>>,
 }
 
 /// The usual soft limit of 1,024 would be the limit on connections. macOS refuses an unlimited one.
@@ -95,7 +120,7 @@ async fn start(
     plan: &Plan,
     drain: &Drain,
     when_serving: impl AsyncFnOnce(&Credentials) -> Result<String>,
-) -> Result<()> {
+) -> Result<Running> {
     let sockets = Sockets::bind(plan)?;
     storage::create_dir(&plan.dir)?;
     let (disk, workers, plugins) = (LastGood::open(&plan.dir)?, Workers::start(plan.workers)?, Host::new());
@@ -104,6 +129,8 @@ async fn start(
         name: identity.holder()?.name,
         roles: plan.roles.clone(),
         pop: plan.pop.clone(),
+        region: plan.region.clone(),
+        weight: plan.weight,
         public: plan.public.clone(),
         link: plan.link,
         listen: plan.listen.clone(),
@@ -112,25 +139,26 @@ async fn start(
     let peers = Peers::new(me.clone(), tls.clone());
 
     let has = |role| plan.roles.has(role);
-    let caches = has(Role::Edge) || has(Role::Shield);
-    let tiers = caches.then(|| Tiers::new(Cache::new(&me.name, plan.cache_bytes), peers.clone(), tls.clone()));
+    let mut tiers = None;
+    if has(Role::Edge) || has(Role::Shield) {
+        let disk = Some((plan.dir.join("cache"), plan.disk_bytes)).filter(|&(_, bytes)| bytes > 0);
+        let cache = Cache::open(&me.name, Sizes { memory: plan.cache_bytes, disk }).await;
+        tiers = Some(Tiers::new(cache, plan.name_servers.clone(), peers.clone(), tls.clone()));
+    }
     let edge = tiers.clone().filter(|_| has(Role::Edge)).map(|tiers| Edge::new(tiers, plugins, ports(plan)));
-    let shield = tiers.clone().filter(|_| has(Role::Shield)).map(Shield::new);
     let dns = has(Role::Dns).then(|| Dns::new(peers.clone()));
-    let roles =
-        [subscribe(&tiers), subscribe(&shield), subscribe(&edge), subscribe(&dns)].into_iter().flatten().collect();
+    let roles = [subscribe(&tiers), subscribe(&edge), subscribe(&dns)].into_iter().flatten().collect();
 
-    let link = Arc::new(Link { control: control.clone(), shield, serving: false.into() });
+    let link = Arc::new(Link { peers: peers.clone(), control: control.clone(), tiers: tiers.clone(), edge, dns });
     sockets.link.into_iter().try_for_each(|listener| link.serve(listener, &tls, &workers, drain))?;
-    let follower = Follower::start(&plan.dir, disk, Control::new(tls, identity.controls), peers, roles).await?;
-    if let Some(edge) = edge {
+    let follower = Follower::start(&plan.dir, disk, Control::new(tls, identity.controls), peers.clone(), roles).await?;
+    if let Some(edge) = &link.edge {
         edge.serve(sockets.edge, &workers, drain)?;
     }
-    if let Some(dns) = dns {
-        sockets.dns.into_iter().try_for_each(|sockets| sockets.serve(&dns, &workers, drain))?;
+    if let Some(dns) = &link.dns {
+        sockets.dns.into_iter().try_for_each(|sockets| sockets.serve(dns, &workers, drain))?;
     }
-    link.serving.store(true, Relaxed);
-    tokio::spawn(follower.run());
+    let follower = tokio::spawn(follower.run());
     tracing::info!("node {} is serving as {}", me.name, me.roles);
 
     if let Some(control) = control {
@@ -142,7 +170,7 @@ async fn start(
             say(welcome);
         }
     }
-    Ok(())
+    Ok(Running { follower, peers, tiers })
 }
 
 fn subscribe(role: &Option<Arc<impl Subscriber + 'static>>) -> Option<Arc<dyn Subscriber>> {
@@ -168,13 +196,14 @@ async fn identify(plan: &Plan, plugins: &Arc<Host>, drain: &Drain) -> Result<(Id
     let name = holder.map_or_else(|| plan.name_or_default(), |holder| Ok(holder.name))?;
     if !is_control {
         return match known {
-            Some(identity) => Ok((identity, None)),
+            Some(identity) => Ok((identity.with_controls_of(plan.join_token().ok(), &plan.dir)?, None)),
             None => Ok((selvedge_link::join(&plan.dir, &plan.join_token()?, name, plan.roles.clone()).await?, None)),
         };
     }
     let options = Options {
         name,
         allow_private: plan.allow_private.clone(),
+        trusted_proxies: plan.trusted_proxies.clone(),
         master_key: plan.master_key.clone(),
         object_store: plan.object_store.clone(),
     };

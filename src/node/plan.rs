@@ -3,18 +3,22 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ipnet::IpNet;
 use selvedge_link::JoinToken;
-use selvedge_model::{LINK_PORT, Name, Role, Roles, toml_file};
+use selvedge_model::values::Network;
+use selvedge_model::{API_PORT, LINK_PORT, Name, Role, Roles, toml_file};
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
 use crate::diagnostic::TextFile;
 
 const DEFAULT_CACHE_MB: u32 = 512;
+const DEFAULT_DISK_MB: u32 = 8192;
 
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,7 +32,7 @@ pub struct ServeArguments {
     #[serde(deserialize_with = "one_or_many")]
     pub roles: Vec<Role>,
     /// The address to listen on; may be repeated
-    #[arg(long, env = "SELVEDGE_LISTEN", value_name = "IP", value_delimiter = ',')]
+    #[arg(long, env = "SELVEDGE_LISTEN", value_name = "IP", value_delimiter = ',', value_parser = trimmed::<IpAddr>)]
     #[serde(deserialize_with = "one_or_many")]
     pub listen: Vec<IpAddr>,
     /// Where the node keeps its identity and state
@@ -40,11 +44,17 @@ pub struct ServeArguments {
     /// The place that the node is in [default: default]
     #[arg(long, env = "SELVEDGE_POP")]
     pub pop: Option<Name>,
-    /// From `selvedge node token`; ignored once the node has an identity
+    /// Edges prefer the shields of their own region
+    #[arg(long, env = "SELVEDGE_REGION")]
+    pub region: Option<Name>,
+    /// The node's share of the objects, relative to the other edges of its PoP or the other shields [default: 100]
+    #[arg(long, env = "SELVEDGE_WEIGHT", value_name = "N")]
+    pub weight: Option<u32>,
+    /// From `selvedge node token`; a node that has joined takes only the control plane's address from it
     #[arg(long, env = "SELVEDGE_JOIN", value_name = "TOKEN", hide_env_values = true)]
     pub join: Option<String>,
     /// The address that DNS hands out; may be repeated [default: --listen]
-    #[arg(long, env = "SELVEDGE_PUBLIC", value_name = "IP", value_delimiter = ',')]
+    #[arg(long, env = "SELVEDGE_PUBLIC", value_name = "IP", value_delimiter = ',', value_parser = trimmed::<IpAddr>)]
     #[serde(deserialize_with = "one_or_many")]
     pub public: Vec<IpAddr>,
     /// The address that other nodes dial [default: --listen, or else --public]
@@ -59,10 +69,24 @@ pub struct ServeArguments {
     /// Memory for cached objects, in MiB [default: 512]
     #[arg(long, env = "SELVEDGE_CACHE_MB", value_name = "N")]
     pub cache_mb: Option<u32>,
+    /// Disk space for cached objects, in MiB; 0 for none [default: 8192]
+    #[arg(long, env = "SELVEDGE_DISK_MB", value_name = "N")]
+    pub disk_mb: Option<u32>,
+    /// A name server for origins' names; may be repeated [default: the system's]
+    #[arg(long, env = "SELVEDGE_RESOLVER", value_name = "IP[:PORT]", value_delimiter = ',', value_parser = trimmed::<NameServer>)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub resolver: Vec<NameServer>,
+    /// After SIGTERM, how long to go on taking connections while DNS stops naming the node [default: 0]
+    #[arg(long, env = "SELVEDGE_DRAIN_DELAY", value_name = "SECONDS")]
+    pub drain_delay: Option<u32>,
+    /// Control only: proxies in front of the edges, whose X-Forwarded-For and -Proto are believed; may be repeated
+    #[arg(long, env = "SELVEDGE_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub trusted_proxy: Vec<Network>,
     /// Control only: a private range in which origins may be; may be repeated
     #[arg(long, env = "SELVEDGE_ALLOW_PRIVATE", value_name = "CIDR", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
-    pub allow_private: Vec<Range>,
+    pub allow_private: Vec<Network>,
     /// Control only: a file of 64 hex digits, which seal stored keys [default: one made in --dir]
     #[arg(long, env = "SELVEDGE_MASTER_KEY", value_name = "FILE")]
     pub master_key: Option<PathBuf>,
@@ -71,23 +95,24 @@ pub struct ServeArguments {
     pub object_store: Option<Url>,
 }
 
-/// A network, or one address.
+/// An address, with a port unless that is 53.
 #[derive(Clone, Copy)]
-pub struct Range(pub IpNet);
+pub struct NameServer(SocketAddr);
 
-impl std::str::FromStr for Range {
-    type Err = String;
+impl FromStr for NameServer {
+    type Err = std::net::AddrParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        range.map(Self).map_err(|_| format!("{text:?} is not a range like 10.0.0.0/8"))
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().or_else(|_| text.parse().map(|address| SocketAddr::new(address, 53))).map(Self)
     }
 }
 
+fn trimmed<T: FromStr>(text: &str) -> Result<T, T::Err> {
+    text.trim().parse()
+}
+
 /// A list, or one string as the flag takes it.
-fn one_or_many<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: std::fmt::Display>>(
-    value: D,
-) -> Result<Vec<T>, D::Error> {
+fn one_or_many<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(value: D) -> Result<Vec<T>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a string or a list of strings")]
     enum Written {
@@ -114,6 +139,12 @@ pub struct Plan {
     pub port_offset: u16,
     pub workers: NonZeroUsize,
     pub cache_bytes: u64,
+    pub disk_bytes: u64,
+    pub region: Option<Name>,
+    pub weight: u32,
+    pub name_servers: Vec<SocketAddr>,
+    pub drain_delay: Duration,
+    pub trusted_proxies: Vec<IpNet>,
     pub allow_private: Vec<IpNet>,
     pub master_key: Option<PathBuf>,
     pub object_store: Option<Url>,
@@ -140,6 +171,12 @@ impl ServeArguments {
             port_offset: self.port_offset.or(other.port_offset),
             workers: self.workers.or(other.workers),
             cache_mb: self.cache_mb.or(other.cache_mb),
+            disk_mb: self.disk_mb.or(other.disk_mb),
+            region: self.region.or(other.region),
+            weight: self.weight.or(other.weight),
+            resolver: or(self.resolver, other.resolver),
+            drain_delay: self.drain_delay.or(other.drain_delay),
+            trusted_proxy: or(self.trusted_proxy, other.trusted_proxy),
             allow_private: or(self.allow_private, other.allow_private),
             master_key: self.master_key.or(other.master_key.map(|path| file.resolve(path))),
             object_store: self.object_store.or(other.object_store),
@@ -153,10 +190,13 @@ impl ServeArguments {
         let roles: Roles = self.roles.into_iter().collect();
         ensure!(!roles.is_empty(), "say what this node is with --roles: any of control, dns, edge and shield");
         ensure!(!self.listen.is_empty(), "say which address to listen on with --listen");
-        let for_control = !self.allow_private.is_empty() || self.master_key.is_some() || self.object_store.is_some();
+        let for_control = !self.allow_private.is_empty()
+            || !self.trusted_proxy.is_empty()
+            || self.master_key.is_some()
+            || self.object_store.is_some();
         ensure!(
             roles.has(Role::Control) || !for_control,
-            "--allow-private, --master-key and --object-store belong on the control node, which tells the others"
+            "--allow-private, --trusted-proxy, --master-key and --object-store belong on the control node, which tells the others"
         );
         ensure!(
             !roles.has(Role::Control) || self.join.is_none(),
@@ -164,6 +204,18 @@ impl ServeArguments {
         );
         let port_offset = self.port_offset.unwrap_or(0);
         ensure!(port_offset.checked_add(443).is_some(), "--port-offset can be at most {}", u16::MAX - 443);
+        let clash =
+            [53, 80, 443].map(|port| port + port_offset).into_iter().find(|port| [API_PORT, LINK_PORT].contains(port));
+        ensure!(
+            clash.is_none(),
+            "that --port-offset puts a public port on {API_PORT} or {LINK_PORT}, which the fleet uses"
+        );
+        let (cache_mb, disk_mb) = (self.cache_mb.unwrap_or(DEFAULT_CACHE_MB), self.disk_mb.unwrap_or(DEFAULT_DISK_MB));
+        ensure!(
+            cache_mb >= 1 && !(1..32).contains(&disk_mb),
+            "--cache-mb is at least 1, and --disk-mb is 0 or at least 32"
+        );
+        ensure!(self.weight != Some(0), "--weight is at least 1");
 
         let wildcard = self.public.iter().chain(&self.advertise).find(|address| address.is_unspecified());
         ensure!(wildcard.is_none(), "--public and --advertise take an address that others can reach, not a wildcard");
@@ -187,7 +239,13 @@ impl ServeArguments {
             link: (advertise, LINK_PORT).into(),
             port_offset,
             workers: self.workers.map_or_else(std::thread::available_parallelism, Ok)?,
-            cache_bytes: u64::from(self.cache_mb.unwrap_or(DEFAULT_CACHE_MB)) << 20,
+            cache_bytes: u64::from(cache_mb) << 20,
+            disk_bytes: u64::from(disk_mb) << 20,
+            region: self.region,
+            weight: self.weight.unwrap_or(100),
+            name_servers: self.resolver.into_iter().map(|server| server.0).collect(),
+            drain_delay: Duration::from_secs(self.drain_delay.unwrap_or(0).into()),
+            trusted_proxies: self.trusted_proxy.into_iter().map(|range| range.0).collect(),
             allow_private: self.allow_private.into_iter().map(|range| range.0).collect(),
             master_key: self.master_key,
             object_store: self.object_store,

@@ -1,149 +1,153 @@
-//! Sending a request to one of an origin's servers.
+//! An origin: which server gets a request, what is tried when that fails, and the probes.
 
 use std::net::SocketAddr;
-use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::{HOST, USER_AGENT};
 use http::request::Parts;
-use http::{StatusCode, Uri};
-use http_body_util::BodyExt;
-use selvedge_model::{Name, OriginSpec, Server};
-use selvedge_net::{Body, BoxError, PerCore, Refusal, Request, Response, fields};
+use selvedge_model::{Balance, Fault, HealthCheck, Name, OriginSpec};
+use selvedge_net::{Body, Response, Trace};
 
-use crate::connect::{Connection, connect};
-use crate::pool::Pool;
-use crate::{Forbidden, Guard};
+use crate::balance::Balancer;
+use crate::exchange::Failure;
+use crate::member::Member;
+use crate::{Forbidden, OriginError, Outside, Tls};
 
-#[derive(Debug, thiserror::Error)]
-pub enum OriginError {
-    #[error("The origin's address is not allowed.")]
-    Forbidden(#[source] Forbidden),
-    #[error("The origin cannot be reached.")]
-    Connect(#[source] BoxError),
-    #[error("The origin's certificate or TLS handshake is not valid.")]
-    Tls(#[source] BoxError),
-    #[error("The origin did not answer in time.")]
-    TimedOut,
-    #[error("The origin did not send a valid response.")]
-    Exchange(#[from] hyper::Error),
-    #[error("The origin switched protocols unasked.")]
-    Switched,
-}
-
-impl From<OriginError> for Refusal {
-    fn from(error: OriginError) -> Self {
-        let status = match error {
-            OriginError::TimedOut => StatusCode::GATEWAY_TIMEOUT,
-            _ => StatusCode::BAD_GATEWAY,
-        };
-        Refusal::new(status, error.to_string())
-    }
-}
+/// The retry budget is counted in hundredths of a retry.
+const RETRY: u32 = 100;
+const RETRY_RESERVE: u32 = 10 * RETRY;
 
 pub struct Origin {
-    servers: Vec<(Server, OnceLock<PerCore<Arc<Pool>>>)>,
-    turn: AtomicUsize,
-    patience: Duration,
+    pub spec: OriginSpec,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) outside: Arc<Outside>,
     tenant: Name,
-    guard: Arc<ArcSwap<Guard>>,
+    members: Vec<Member>,
+    balancer: Balancer,
+    budget: AtomicU32,
+}
+
+fn is_failure(response: &Response) -> bool {
+    matches!(response.status().as_u16(), 502..=504)
 }
 
 impl Origin {
-    pub fn new(spec: &OriginSpec, tenant: Name, guard: Arc<ArcSwap<Guard>>) -> Self {
-        Self {
-            servers: spec.servers.iter().map(|server| (server.clone(), OnceLock::new())).collect(),
-            turn: 0.into(),
-            patience: Duration::from_millis(spec.timeout_ms.into()),
-            tenant,
-            guard,
-        }
+    pub fn new(spec: &OriginSpec, tenant: Name, outside: Arc<Outside>) -> Result<Self, Fault> {
+        let members: Vec<_> = spec.servers.iter().map(|member| Member::new(member, spec.max_connections)).collect();
+        let (tls, balancer) = (Tls::new(spec)?, Balancer::new(&members));
+        Ok(Self { spec: spec.clone(), tls, outside, tenant, members, balancer, budget: RETRY_RESERVE.into() })
+    }
+
+    pub(crate) fn permits(&self, address: SocketAddr) -> Result<(), Forbidden> {
+        self.outside.guard.load().check(&self.tenant, address)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.members.iter().any(Member::is_healthy)
     }
 
     /// Sends the request's fields as they are. The response comes without its hop-by-hop fields.
-    pub async fn send(&self, request: &Parts, mut body: Body) -> Result<Response, OriginError> {
+    ///
+    /// A request that no server has seen goes on to the next. One that a server has failed does so only if it is
+    /// safe. If it could go on but no server is left, its body comes back with the outcome, for a backup.
+    pub async fn send(&self, request: &Parts, body: Body) -> (Result<Response, OriginError>, Option<Body>) {
         let repeatable = request.method.is_safe() && body.is_empty();
-        let uploading = (!body.is_empty()).then(Arc::<AtomicBool>::default);
-        if let Some(moved) = uploading.clone() {
-            body = Body::stream(body.inspect_frame(move |_| moved.store(true, Relaxed)));
+        if self.budget.load(Relaxed) < RETRY_RESERVE {
+            self.budget.fetch_add(self.spec.retry_budget, Relaxed);
         }
-        let (mut outgoing, mut may_reuse) = (outgoing(request, body), true);
+        // If all servers look dead, they are still better than certain failure.
+        let (any_healthy, mut tried, mut retries) = (self.is_healthy(), 0_u128, 0);
+        let (mut outcome, mut body) = (Err(OriginError::Busy), Some(body));
         loop {
-            let (pool, mut connection, reused) = self.connection(may_reuse).await?;
-            may_reuse = false;
-            let sending = connection.sender.try_send_request(outgoing);
-            // An origin may close an idle connection just as we use it.
-            outgoing = match self.in_time(sending, uploading.as_deref()).await? {
-                Ok(response) => {
-                    pool.take_back(connection);
-                    return self.incoming(response);
-                }
-                Err(mut failure) => match failure.take_message() {
-                    Some(unsent) if reused => unsent,
-                    None if reused && repeatable => self::outgoing(request, Body::empty()),
-                    _ => return Err(failure.into_error().into()),
-                },
+            let eligible =
+                |index: usize| tried & (1 << index) == 0 && (!any_healthy || self.members[index].is_healthy());
+            let Some(index) = self.balancer.choose(&self.spec, &self.members, &request.headers, eligible) else {
+                return (outcome, body);
             };
+            tried |= 1 << index;
+            let attempt = self.attempt(&self.members[index], request, body.take().unwrap_or_default()).await;
+            (outcome, body) = match attempt {
+                Ok(response) if !is_failure(&response) => return (Ok(response), None),
+                Ok(response) => (Ok(response), None),
+                Err(Failure { error, unsent }) => (Err(error), unsent),
+            };
+            if body.is_none() {
+                let has_alternative = self.members.len() > 1 || self.spec.backup.is_some();
+                retries += 1;
+                let spend = |budget: u32| budget.checked_sub(RETRY);
+                if !(repeatable
+                    && has_alternative
+                    && retries <= self.spec.retries
+                    && self.budget.fetch_update(Relaxed, Relaxed, spend).is_ok())
+                {
+                    return (outcome, None);
+                }
+                body = Some(Body::empty());
+            }
         }
     }
 
-    /// From the next server in turn, or from the first after it that can be reached.
-    async fn connection(&self, may_reuse: bool) -> Result<(&Arc<Pool>, Connection, bool), OriginError> {
-        let guard = |address: SocketAddr| self.guard.load().check(&self.tenant, address);
-        let count = self.servers.len();
-        let first = if count > 1 { self.turn.fetch_add(1, Relaxed) % count } else { 0 };
-        let mut failure = OriginError::TimedOut;
-        for (server, pools) in self.servers.iter().cycle().skip(first).take(count) {
-            let pool = pools.get_or_init(PerCore::default).local();
-            if let Some(idle) = may_reuse.then(|| pool.take()).flatten().filter(|idle| guard(idle.peer).is_ok()) {
-                return Ok((pool, idle, true));
-            }
-            match Box::pin(connect(server, guard)).await {
-                Ok(connection) => return Ok((pool, connection, false)),
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
+    async fn attempt(&self, member: &Member, request: &Parts, body: Body) -> Result<Response, Failure> {
+        let mut timing = (self.spec.balance == Balance::LeastTime).then(|| member.time());
+        Trace::note(request, || format!("origin: asking {}", member.server));
+        let outcome = self.exchange(member, request, body).await;
+        Trace::note(request, || match &outcome {
+            Ok(response) => format!("origin: answered {}", response.status().as_u16()),
+            Err(failure) => format!("origin: {}", failure.error),
+        });
+        // A visitor who breaks off an upload, or a queue on our side, says nothing about the server.
+        let succeeded = match &outcome {
+            Err(Failure { error: OriginError::Busy, .. }) => return outcome,
+            Err(Failure { error: OriginError::Exchange(error), .. }) if error.is_user() => return outcome,
+            outcome => outcome.as_ref().is_ok_and(|response| !is_failure(response)),
+        };
+        member.note(succeeded);
+        timing.iter_mut().for_each(|timing| timing.failed = !succeeded);
+        outcome
     }
 
-    /// The time that an upload takes does not count against the origin.
-    async fn in_time<T>(
-        &self,
-        sending: impl Future<Output = T>,
-        uploading: Option<&AtomicBool>,
-    ) -> Result<T, OriginError> {
-        let mut sending = pin!(sending);
+    /// Probes every server for as long as it is polled, if the origin has a health check.
+    pub async fn probe(self: Arc<Self>, host: String, label: String) {
+        let Some(check) = &self.spec.health else { return };
+        let request =
+            http::Request::get(&check.path).header(HOST, host).header(USER_AGENT, "Selvedge health check").body(());
+        let Ok((request, ())) = request.map(http::Request::into_parts) else { return };
+        futures_util::future::join_all(
+            self.members.iter().map(|member| self.probe_one(member, check, &request, &label)),
+        )
+        .await;
+    }
+
+    async fn probe_one(&self, member: &Member, check: &HealthCheck, request: &Parts, label: &str) {
+        let period = Duration::from_millis(check.interval_ms.into());
+        let (mut ticks, mut contrary) = (tokio::time::interval(period), 0);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            match tokio::time::timeout(self.patience, &mut sending).await {
-                Ok(outcome) => return Ok(outcome),
-                Err(_) if uploading.is_some_and(|moved| moved.swap(false, Relaxed)) => {}
-                Err(_) => return Err(OriginError::TimedOut),
+            ticks.tick().await;
+            // Probes do not queue behind visitors for a connection.
+            let unqueued = member.places.as_ref().is_none_or(|places| places.available_permits() > 0);
+            if !unqueued {
+                continue;
+            }
+            let asking = async {
+                let (head, body) = self.exchange(member, request, Body::empty()).await.ok()?.into_parts();
+                _ = body.read(64 * 1024).await;
+                Some(head.status.as_u16() < 400)
+            };
+            let passed = tokio::time::timeout(period, asking).await.ok().flatten() == Some(true);
+            contrary = if passed == member.fails_probes.load(Relaxed) { contrary + 1 } else { 0 };
+            if contrary >= check.threshold {
+                contrary = 0;
+                member.fails_probes.store(!passed, Relaxed);
+                member.note(passed);
+                tracing::warn!(
+                    "{} of {label} {} its health check",
+                    member.server,
+                    if passed { "passes" } else { "fails" }
+                );
             }
         }
     }
-
-    fn incoming(&self, response: http::Response<hyper::body::Incoming>) -> Result<Response, OriginError> {
-        let (mut head, body) = response.into_parts();
-        if head.status.is_informational() {
-            return Err(OriginError::Switched);
-        }
-        // RFC 9112, 6.3.
-        let chunked = head.headers.contains_key(TRANSFER_ENCODING);
-        fields::strip(&mut head.headers, |name| fields::is_internal(name) || (chunked && name == CONTENT_LENGTH));
-        let mut response = Response::new(Body::impatient(body, self.patience));
-        *response.status_mut() = head.status;
-        *response.headers_mut() = head.headers;
-        Ok(response)
-    }
-}
-
-fn outgoing(request: &Parts, body: Body) -> Request {
-    let mut outgoing = Request::new(body);
-    *outgoing.method_mut() = request.method.clone();
-    *outgoing.uri_mut() = request.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-    *outgoing.headers_mut() = request.headers.clone();
-    outgoing
 }

@@ -9,7 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
 use selvedge_model::api::Problem;
-use selvedge_net::{Body, Request, Response, Service};
+use selvedge_net::{Body, Interim, Request, Response, Service};
 use tower_service::Service as _;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -35,6 +35,7 @@ fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
         .routes(routes!(routes::get_site, routes::deploy_site, routes::delete_site))
         .routes(routes!(routes::get_site_version))
         .routes(routes!(routes::purge_site))
+        .routes(routes!(routes::explain))
         .routes(routes!(routes::get_plugin, routes::upload_plugin))
         .routes(routes!(routes::create_join_token))
         .routes(routes!(routes::get_node))
@@ -75,7 +76,7 @@ impl ControlPlane {
 }
 
 impl Service for Api {
-    async fn respond(&self, request: Request) -> Response {
+    async fn respond(&self, request: Request, _: &Interim) -> Response {
         let Ok(response) = self.0.clone().call(request).await;
         response.map(Body::stream)
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, Request, State};
 use selvedge_model::api::{
-    Deployed, JoinTokenRequest, NewJoinToken, NodeStatus, Purged, Receipt, SiteSummary, Status, StoredPlugin,
+    Deployed, ExplainRequest, Explanation, JoinTokenRequest, NewJoinToken, NodeStatus, Purged, Receipt, SiteSummary,
+    Status, StoredPlugin,
 };
 use selvedge_model::{Digest, Fault, Name, PluginSpec, Purge, SiteSpec, SiteVersion};
 use serde::Deserialize;
@@ -42,12 +43,8 @@ pub(super) async fn list_sites(State(control): Control, client: Client) -> Json<
 /// A site's current version.
 #[utoipa::path(get, path = "/v1/sites/{name}", params(("name" = Name, Path)),
     responses((status = 200, description = "The version.", body = SiteVersion)))]
-pub(super) async fn get_site(
-    State(control): Control,
-    client: Client,
-    Valid(Path(name)): Named,
-) -> Answer<Arc<SiteVersion>> {
-    Ok(Json(control.live_site(&client.site(name)).await?.1))
+pub(super) async fn get_site(State(control): Control, client: Client, Valid(Path(name)): Named) -> Answer<SiteVersion> {
+    Ok(Json(control.live_site(&client.site(name)).await?.1.without_secrets()))
 }
 
 /// Any version of a site.
@@ -57,9 +54,11 @@ pub(super) async fn get_site_version(
     State(control): Control,
     client: Client,
     Valid(Path((name, number))): Valid<Path<(Name, u64)>>,
-) -> Answer<Arc<SiteVersion>> {
+) -> Answer<SiteVersion> {
     let version = control.records.get(&records::version(&client.site(name.clone()), number)).await?.value;
-    version.map(Json).ok_or_else(|| Error::not_found(format_args!("version {number} of a site named {name}")))
+    version
+        .map(|version| Json(version.without_secrets()))
+        .ok_or_else(|| Error::not_found(format_args!("version {number} of a site named {name}")))
 }
 
 /// Deploys a new version of a site.
@@ -100,6 +99,17 @@ pub(super) async fn purge_site(
     control.purge(&client.site(name), purge).await.map(Json)
 }
 
+/// Fetches a URL of one of your sites as a visitor would, and tells what each node did with the request.
+#[utoipa::path(post, path = "/v1/explanations", request_body = ExplainRequest,
+    responses((status = 200, description = "The story, and the response's head.", body = Explanation)))]
+pub(super) async fn explain(
+    State(control): Control,
+    client: Client,
+    JsonBody(request): JsonBody<ExplainRequest>,
+) -> Answer<Explanation> {
+    control.explain(&client.tenant, request).await.map(Json)
+}
+
 /// Says whether a plugin has been uploaded.
 #[utoipa::path(get, path = "/v1/plugins/{digest}", params(("digest" = Digest, Path)),
     responses((status = 200, description = "It has.", body = StoredPlugin)))]
@@ -108,7 +118,7 @@ pub(super) async fn get_plugin(
     client: Client,
     Valid(Path(digest)): Valid<Path<Digest>>,
 ) -> Answer<StoredPlugin> {
-    Ok(Json(StoredPlugin { digest, bytes: control.plugins.size(&client.tenant, digest).await? }))
+    Ok(Json(StoredPlugin { digest, bytes: control.plugins.get(&client.tenant, digest).await?.len() as u64 }))
 }
 
 /// Uploads a WebAssembly component of up to 64 MiB, under its SHA-256 digest.

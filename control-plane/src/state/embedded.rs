@@ -10,7 +10,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use selvedge_link::storage::Db;
 use tokio::sync::watch;
 
 use super::{Batch, Entry, Lease, Operation, Revision, State, Transaction};
@@ -32,7 +33,7 @@ type Changes = Vec<(String, Option<Bytes>)>;
 pub struct Embedded(Arc<Store>);
 
 struct Store {
-    database: Database,
+    database: Db,
     /// Held from the start of a write until watchers have been told, so that they are told in order.
     writer: Mutex<()>,
     recent: watch::Sender<Recent>,
@@ -46,11 +47,14 @@ struct Recent {
 
 impl Embedded {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
-        let database = selvedge_link::storage::open_database(path, FORMAT)?;
-        let transaction = database.begin_write()?;
-        drop((transaction.open_table(ENTRIES)?, transaction.open_table(LEASES)?, transaction.open_table(LEASED)?));
-        let before = revision(&transaction.open_table(REVISION)?)?;
-        transaction.commit()?;
+        let database = Db::open(path, FORMAT)?;
+        let before = database.with(|database| {
+            let transaction = database.begin_write()?;
+            drop((transaction.open_table(ENTRIES)?, transaction.open_table(LEASES)?, transaction.open_table(LEASED)?));
+            let current = revision(&transaction.open_table(REVISION)?)?;
+            transaction.commit()?;
+            Ok(current)
+        })?;
         let recent = watch::Sender::new(Recent { before, batches: VecDeque::new() });
         let store = Arc::new(Store { database, writer: Mutex::default(), recent });
         tokio::spawn(expire_leases(Arc::downgrade(&store)));
@@ -60,6 +64,13 @@ impl Embedded {
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Store) -> Result<T> + Send + 'static) -> Result<T> {
         let store = self.0.clone();
         tokio::task::spawn_blocking(move || work(&store)).await?
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(redb::ReadTransaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.blocking(|store| store.database.with(|database| work(database.begin_read()?))).await
     }
 }
 
@@ -87,12 +98,24 @@ impl Store {
         work: impl FnOnce(&WriteTransaction, Revision) -> Result<Option<Changes>>,
     ) -> Result<Option<Revision>> {
         let _writer = self.writer.lock();
-        let transaction = self.database.begin_write()?;
-        let current = revision(&transaction.open_table(REVISION)?)?;
-        let Some(changes) = work(&transaction, current + 1)? else { return Ok(None) };
-        let revision = current + u64::from(!changes.is_empty());
-        transaction.open_table(REVISION)?.insert((), revision)?;
-        transaction.commit()?;
+        let written = self.database.with(|database| {
+            let transaction = database.begin_write()?;
+            let current = revision(&transaction.open_table(REVISION)?)?;
+            // A commit that failed may have reached the disk all the same, and then watchers have missed it.
+            self.recent.send_if_modified(|recent| {
+                let missed = recent.before + recent.batches.len() as u64 != current;
+                if missed {
+                    *recent = Recent { before: current, batches: VecDeque::new() };
+                }
+                missed
+            });
+            let Some(changes) = work(&transaction, current + 1)? else { return Ok(None) };
+            let revision = current + u64::from(!changes.is_empty());
+            transaction.open_table(REVISION)?.insert((), revision)?;
+            transaction.commit()?;
+            Ok(Some((revision, changes)))
+        })?;
+        let Some((revision, changes)) = written else { return Ok(None) };
         if !changes.is_empty() {
             self.recent.send_modify(|recent| {
                 recent.batches.push_back(Batch { revision, changes });
@@ -107,8 +130,11 @@ impl Store {
 
     fn expire_leases(&self) -> Result<()> {
         let now = now_ms();
-        let leases = self.database.begin_read()?.open_table(LEASES)?;
-        if leases.iter()?.flatten().all(|(_, lease)| lease.value().1 > now) {
+        let any_over = |database: &redb::Database| {
+            let leases = database.begin_read()?.open_table(LEASES)?;
+            Ok(leases.iter()?.flatten().any(|(_, lease)| lease.value().1 <= now))
+        };
+        if !self.database.with(any_over)? {
             return Ok(());
         }
         let expired = self.write(|transaction, _| {
@@ -176,8 +202,8 @@ fn apply(transaction: &WriteTransaction, revision: Revision, wanted: Transaction
 impl State for Embedded {
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
         let key = key.to_owned();
-        self.blocking(move |store| {
-            let entries = store.database.begin_read()?.open_table(ENTRIES)?;
+        self.read(move |transaction| {
+            let entries = transaction.open_table(ENTRIES)?;
             Ok(entries.get(key.as_str())?.map(|row| entry(&key, row.value())))
         })
         .await
@@ -185,8 +211,7 @@ impl State for Embedded {
 
     async fn range(&self, prefix: &str) -> Result<(Revision, Vec<Entry>)> {
         let (start, end) = (prefix.to_owned(), end_of(prefix));
-        self.blocking(move |store| {
-            let transaction = store.database.begin_read()?;
+        self.read(move |transaction| {
             let entries = transaction.open_table(ENTRIES)?;
             let rows = entries.range(start.as_str()..end.as_str())?;
             let rows =

@@ -1,0 +1,61 @@
+//! Gathers one request's story from a DNS node and an edge.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::StatusCode;
+use selvedge_link::Channel;
+use selvedge_link::calls::{Call, Explain};
+use selvedge_model::api::{ExplainRequest, Explanation, Step};
+use selvedge_model::{Host, Name, Node, Role};
+use serde::de::DeserializeOwned;
+use url::{Position, Url};
+
+use crate::ControlPlane;
+use crate::problem::{Error, Outcome};
+
+impl ControlPlane {
+    pub(crate) async fn explain(&self, tenant: &Name, mut request: ExplainRequest) -> Outcome<Explanation> {
+        let url = Url::parse(&request.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| Error::invalid("give a whole URL, like https://www.example.com/page"))?;
+        let host = url.host_str().unwrap_or_default().trim_end_matches('.');
+        request.url = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
+        let nodes: Vec<Node> = {
+            let view = self.mirror.view();
+            let owner = view.owners.get(host).or_else(|| view.owners.get(Host::wildcard_over(host)?.as_str()));
+            // Another tenant's site is as good as none.
+            owner
+                .filter(|site| site.tenant == *tenant)
+                .ok_or_else(|| Error::not_found(format_args!("site of yours with the host {host}")))?;
+            let is_serving = |node: &&Node| self.presence.report(&node.name).is_some_and(|report| report.serving);
+            view.fleet.nodes.values().filter(is_serving).cloned().collect()
+        };
+
+        let (mut steps, mut named) = (Vec::new(), Vec::<IpAddr>::new());
+        if let Some(dns) = nodes.iter().find(|node| node.roles.has(Role::Dns)) {
+            named = self.ask(dns, &Explain::Dns(host.to_owned())).await?;
+            let addresses: Vec<_> = named.iter().map(IpAddr::to_string).collect();
+            let what = format!(
+                "DNS answers {host} with {}",
+                if named.is_empty() { "no address".to_owned() } else { addresses.join(", ") }
+            );
+            steps.push(Step { microseconds: 0, node: dns.name.to_string(), what });
+        }
+        let edges = nodes
+            .iter()
+            .filter(|node| node.roles.has(Role::Edge) && request.edge.as_ref().is_none_or(|name| *name == node.name));
+        let edge = edges.min_by_key(|edge| !edge.public.iter().any(|address| named.contains(address)));
+        let edge = edge.ok_or_else(|| Error::not_found("such edge that is serving"))?;
+        let mut explanation: Explanation = self.ask(edge, &Explain::Edge(request)).await?;
+        explanation.steps.splice(..0, steps);
+        Ok(explanation)
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, node: &Node, question: &Explain) -> Outcome<T> {
+        let asking = async { Channel::to_node(self.tls.get()?, node).ask(Call::Explain, question).await.ok() };
+        let answer = tokio::time::timeout(Duration::from_secs(100), asking).await.ok().flatten();
+        answer.ok_or_else(|| {
+            Error::Refused(StatusCode::SERVICE_UNAVAILABLE, format!("node {} did not answer", node.name))
+        })
+    }
+}

@@ -1,0 +1,212 @@
+//! An origin: a pool of servers, and how to reach and judge them.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use url::Url;
+use utoipa::ToSchema;
+
+use crate::fault::{Fault, within};
+use crate::names::{Host, Invalid, Name, written_as_text};
+use crate::values::{ClientKey, FieldValue, Secret, is_default, number};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OriginSpec {
+    /// Each a URL, or a table with `url` and `weight`.
+    #[serde(deserialize_with = "members")]
+    pub servers: Vec<Member>,
+    /// How a server is chosen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub balance: Balance,
+    /// Keeps each client on one server, by consistent hashing. Requests without the value are balanced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sticky: Option<ClientKey>,
+    /// The origin to use when none of these servers is healthy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: Option<Name>,
+    /// Probes. Without them, servers are judged only by how they answer visitors.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<HealthCheck>,
+    /// The `Host` to send instead of the visitor's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: Option<FieldValue>,
+    /// The name to ask for in TLS and to expect in the certificate, instead of the server's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sni: Option<Host>,
+    /// Authorities to trust instead of the system's: a PEM file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ca: Option<String>,
+    /// A certificate chain to present: a PEM file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_certificate: Option<String>,
+    /// Its private key: a PEM file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_key: Option<Secret>,
+    /// Use HTTP/2 for all requests, and not only for gRPC.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub http2: bool,
+    /// The PoP through which the servers are reached, if they are on its private network.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub via: Option<Name>,
+    /// How long connecting may take, TLS included.
+    #[serde(default = "number::<5000>")]
+    #[schema(default = 5000)]
+    pub connect_timeout_ms: u32,
+    /// How long a server may stay silent, before or during a response.
+    #[serde(default = "number::<60_000>")]
+    #[schema(default = 60_000)]
+    pub timeout_ms: u32,
+    /// How many other servers a safe request may try after one has failed it.
+    #[serde(default = "number::<2>")]
+    #[schema(default = 2)]
+    pub retries: u32,
+    /// The most that retries may add to the origin's load, in percent, beyond a reserve of ten.
+    #[serde(default = "number::<20>")]
+    #[schema(default = 20)]
+    pub retry_budget: u32,
+    /// The most connections that one node opens to one server. Further requests wait, for up to `timeout_ms`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_connections: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Balance {
+    /// In turn, by weight.
+    #[default]
+    RoundRobin,
+    /// To the server that answers soonest, given the requests that it has.
+    LeastTime,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HealthCheck {
+    /// A GET of this must be answered with a status below 400.
+    pub path: String,
+    /// The time between probes, and the most that one may take.
+    #[serde(default = "number::<5000>")]
+    #[schema(default = 5000)]
+    pub interval_ms: u32,
+    /// How many probes in a row it takes to change the verdict.
+    #[serde(default = "number::<2>")]
+    #[schema(default = 2)]
+    pub threshold: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Member {
+    pub url: Server,
+    /// Its share of the requests, relative to the others'.
+    #[serde(default = "number::<1>")]
+    #[schema(default = 1)]
+    pub weight: u32,
+}
+
+fn members<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Member>, D::Error> {
+    struct Written(Member);
+    struct Either;
+    impl<'de> Visitor<'de> for Either {
+        type Value = Member;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a URL in quotes, or a table with `url` and `weight`")
+        }
+
+        fn visit_str<E: serde::de::Error>(self, url: &str) -> Result<Member, E> {
+            Ok(Member { url: url.parse().map_err(E::custom)?, weight: 1 })
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Member, A::Error> {
+            Member::deserialize(MapAccessDeserializer::new(table))
+        }
+    }
+    impl<'de> Deserialize<'de> for Written {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            deserializer.deserialize_any(Either).map(Self)
+        }
+    }
+    Ok(crate::values::one_or_many(deserializer)?.into_iter().map(|Written(member)| member).collect())
+}
+
+impl OriginSpec {
+    /// `at` is its JSON pointer.
+    pub(crate) fn check(&self, at: &str) -> Result<(), Fault> {
+        within(at, "servers", self.servers.len(), 1..=100)?;
+        for (index, member) in self.servers.iter().enumerate() {
+            within(&format!("{at}/servers/{index}"), "weight", member.weight, 1..=100)?;
+        }
+        within(at, "connect_timeout_ms", self.connect_timeout_ms, 1..=60_000)?;
+        within(at, "timeout_ms", self.timeout_ms, 1..=3_600_000)?;
+        within(at, "retries", self.retries, 0..=10)?;
+        within(at, "retry_budget", self.retry_budget, 0..=100)?;
+        within(at, "max_connections", self.max_connections.unwrap_or(1), 1..=100_000)?;
+        if self.client_certificate.is_some() != self.client_key.is_some() {
+            return Err(Fault::at(at, "client_certificate and client_key go together"));
+        }
+        if self.host.as_ref().is_some_and(|host| http::uri::Authority::try_from(host.0.as_bytes()).is_err()) {
+            return Err(Fault::at(format!("{at}/host"), "host is a host name, with a port if need be"));
+        }
+        if self.sni.as_ref().is_some_and(|name| name.as_str().starts_with('*')) {
+            return Err(Fault::at(format!("{at}/sni"), "sni is one host name, not a wildcard"));
+        }
+        let (Some(health), at) = (&self.health, format!("{at}/health")) else { return Ok(()) };
+        if !health.path.starts_with('/') || health.path.parse::<http::uri::PathAndQuery>().is_err() {
+            return Err(Fault::at(format!("{at}/path"), "a probe's path starts with a slash and has no spaces"));
+        }
+        within(&at, "interval_ms", health.interval_ms, 100..=3_600_000)?;
+        within(&at, "threshold", health.threshold, 1..=100)
+    }
+}
+
+/// One server of an origin.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub tls: bool,
+    pub host: url::Host,
+    pub port: u16,
+}
+written_as_text!(Server, "http://HOST[:PORT] or https://HOST[:PORT]");
+
+impl Server {
+    /// Its address, if it is not given by name.
+    pub fn address(&self) -> Option<IpAddr> {
+        match self.host {
+            url::Host::Domain(_) => None,
+            url::Host::Ipv4(address) => Some(address.into()),
+            url::Host::Ipv6(address) => Some(address.into()),
+        }
+    }
+}
+
+impl FromStr for Server {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid = |why: &str| Invalid(format!("{text:?} is not a server: {why}"));
+        if !text.contains("://") {
+            return Err(invalid("start it with http:// or https://"));
+        }
+        let url = Url::parse(text).map_err(|error| invalid(&error.to_string()))?;
+        let (Some(host), Some(port @ 1..), "http" | "https") = (url.host(), url.port_or_known_default(), url.scheme())
+        else {
+            return Err(invalid("write it like https://origin.example.com or http://192.0.2.1:8000"));
+        };
+        if url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
+            return Err(invalid("give only the scheme, host and port"));
+        }
+        Ok(Self { tls: url.scheme() == "https", host: host.to_owned(), port })
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}:{}", if self.tls { "https" } else { "http" }, self.host, self.port)
+    }
+}

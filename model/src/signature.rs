@@ -1,0 +1,40 @@
+//! Signed URLs: `...expires=SECONDS&signature=HEX`, where HEX is the HMAC-SHA256 of the host and all before `&signature`.
+
+use aws_lc_rs::hmac;
+
+use crate::values::Secret;
+
+const EXPIRES: &str = "expires=";
+const SIGNATURE: &str = "&signature=";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsigned {
+    #[error("The URL has no valid signature.")]
+    Invalid,
+    #[error("The signed URL has expired.")]
+    Expired,
+}
+
+fn key(secret: &Secret) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, secret.0.as_bytes())
+}
+
+/// `host` is in lower case, without a port. Returns the signed target.
+pub fn sign(secret: &Secret, host: &str, target: &str, expires: u64) -> String {
+    let target = format!("{target}{}{EXPIRES}{expires}", if target.contains('?') { '&' } else { '?' });
+    let signature = hmac::sign(&key(secret), format!("{host}{target}").as_bytes());
+    format!("{target}{SIGNATURE}{}", hex::encode(signature))
+}
+
+/// Returns the target as it was before it was signed. `now` is in seconds since 1970.
+pub fn verify<'a>(secrets: &[Secret], host: &str, target: &'a str, now: u64) -> Result<&'a str, Unsigned> {
+    let genuine = || {
+        let (signed, signature) = target.rsplit_once(SIGNATURE)?;
+        let (message, signature) = (format!("{host}{signed}"), hex::decode(signature).ok()?);
+        secrets.iter().find(|secret| hmac::verify(&key(secret), message.as_bytes(), &signature).is_ok())?;
+        let (original, expires) = signed.rsplit_once(EXPIRES)?;
+        Some((original.strip_suffix(['?', '&'])?, expires.parse::<u64>().ok()?))
+    };
+    let (original, expires) = genuine().ok_or(Unsigned::Invalid)?;
+    if now > expires { Err(Unsigned::Expired) } else { Ok(original) }
+}

@@ -1,0 +1,72 @@
+//! What a node does for another as an owner, a shield or a relay. It repeats no rule and no plugin.
+
+use http::StatusCode;
+use http::request::Parts;
+use selvedge_cache::{Fetch, Outcome, Tier};
+use selvedge_link::calls::Call;
+use selvedge_model::Role;
+use selvedge_net::{Body, Refusal, Request, Response};
+
+use crate::Tiers;
+use crate::wire::{self, Fill, Relay};
+
+impl Tiers {
+    /// Answers a call that has been admitted.
+    pub async fn answer(&self, call: Call, request: Request) -> Response {
+        let (mut request, body) = request.into_parts();
+        let outcome = match call {
+            Call::Fill => self.fill(&mut request).await,
+            Call::Invalidate => self.invalidate(&mut request).await,
+            Call::Relay => self.relay(&mut request, body).await,
+            _ => None,
+        };
+        match outcome {
+            Some(outcome) => wire::answer(&request, outcome),
+            None => Refusal::new(StatusCode::MISDIRECTED_REQUEST, "this node is not in step with the caller").into(),
+        }
+    }
+
+    /// Also says whether this node has the child's site version, and every purge that the child has.
+    fn admit(&self, request: &mut Parts) -> Option<(Fetch, bool)> {
+        let fill: Fill = wire::unwrap(request, &self.parents.me().name)?;
+        let site = self.sites.get(&fill.site)?;
+        let route = site.routes.get(fill.route)?.clone()?;
+        let policy =
+            fill.policy.map_or(Some(site.default_policy.clone()), |index| site.policies.get(index)?.clone())?;
+        let in_step = (site.version.epoch, site.version.number) == (fill.position.epoch, fill.version)
+            && site.marks.newest() >= fill.position.number;
+        let (key, tier) =
+            (route.scope.adopt(&policy, &fill.key)?, if fill.to_shield { Tier::Shield } else { Tier::Owner });
+        Some((
+            Fetch { cache: self.cache.clone(), scope: route.scope.clone(), policy, source: route, key, tier },
+            in_step,
+        ))
+    }
+
+    async fn fill(&self, request: &mut Parts) -> Option<Result<Response, Refusal>> {
+        let (fetch, true) = self.admit(request)? else { return None };
+        let served = fetch.run(request, Body::empty()).await;
+        // An edge counts only its visitors, so that adding up the edges counts each request once.
+        if !self.parents.me().roles.has(Role::Edge) {
+            let (outcome, status) = served.as_ref().map_or_else(
+                |refusal| (Outcome::Passed, refusal.status),
+                |served| (served.outcome, served.response.status()),
+            );
+            self.counters.count(outcome, status);
+        }
+        Some(served.map(|served| served.deliver(request, false).0))
+    }
+
+    async fn invalidate(&self, request: &mut Parts) -> Option<Result<Response, Refusal>> {
+        self.admit(request)?.0.invalidate().await;
+        Some(Ok(Response::default()))
+    }
+
+    async fn relay(&self, request: &mut Parts, body: Body) -> Option<Result<Response, Refusal>> {
+        let Relay { site, origin } = wire::unwrap(request, &self.parents.me().name)?;
+        let reach = self.sites.get(&site)?.origins.get(&origin)?.clone();
+        // Only for an origin that names this PoP, so that no request is relayed twice.
+        (reach.origin.spec.via.as_ref() == Some(&self.parents.me().pop)).then_some(())?;
+        Some(reach.send(request, body).await.0)
+    }
+}

@@ -1,0 +1,135 @@
+//! A visitor's request as it travels over the link: as the origin will get it, with fields that say what it is for.
+//!
+//! They name an origin only by its place in the site. The other node takes the address from its own configuration.
+
+use std::time::Duration;
+
+use http::header::HOST;
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, StatusCode};
+use hyper::body::Incoming;
+use selvedge_link::Channel;
+use selvedge_link::calls::Call;
+use selvedge_model::{Name, Position, SiteId};
+use selvedge_net::tunnel::{self, WebSocket};
+use selvedge_net::{Body, Refusal, Request, Response, Trace, fields};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const ENVELOPE: HeaderName = HeaderName::from_static("selvedge-envelope");
+/// On every response that the other node stands behind. Without it, the request is tried another way.
+const VERDICT: HeaderName = HeaderName::from_static("selvedge-verdict");
+const LENGTH: HeaderName = HeaderName::from_static("selvedge-length");
+const TRACE: HeaderName = HeaderName::from_static("selvedge-trace");
+
+/// A cache miss, or a write that has changed a key.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Fill {
+    pub site: SiteId,
+    pub version: u64,
+    pub route: usize,
+    pub policy: Option<usize>,
+    /// The child's place in the purge log.
+    pub position: Position,
+    pub to_shield: bool,
+    pub key: String,
+}
+
+/// A request for an origin on the other node's private network.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Relay {
+    pub site: SiteId,
+    pub origin: Name,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    purpose: T,
+    method: String,
+    host: String,
+    target: String,
+    websocket: bool,
+    traced: bool,
+}
+
+fn json_field(value: &impl Serialize) -> Option<HeaderValue> {
+    serde_json::to_vec(value).ok()?.try_into().ok()
+}
+
+pub(crate) fn wrap(call: Call, purpose: impl Serialize, visitor: &Parts, body: Body) -> Option<Request> {
+    let mut request = Channel::request(call, "", body).ok()?;
+    let headers = request.headers_mut();
+    headers.clone_from(&visitor.headers);
+    let envelope = Envelope {
+        purpose,
+        method: visitor.method.to_string(),
+        host: headers.remove(HOST).and_then(|host| host.to_str().ok().map(str::to_owned)).unwrap_or_default(),
+        target: visitor.uri.path_and_query()?.to_string(),
+        websocket: visitor.extensions.get::<WebSocket>().is_some(),
+        traced: Trace::of(visitor).is_some(),
+    };
+    headers.insert(ENVELOPE, json_field(&envelope)?);
+    Some(request)
+}
+
+/// Turns `request` back into the visitor's.
+pub(crate) fn unwrap<T: DeserializeOwned>(request: &mut Parts, me: &Name) -> Option<T> {
+    let envelope: Envelope<T> = serde_json::from_slice(request.headers.remove(ENVELOPE)?.as_bytes()).ok()?;
+    (request.method, request.uri) =
+        (envelope.method.parse().ok()?, envelope.target.parse::<http::uri::PathAndQuery>().ok()?.into());
+    request.headers.insert(HOST, envelope.host.try_into().ok()?);
+    request.extensions.clear();
+    if envelope.websocket {
+        request.extensions.insert(WebSocket);
+    }
+    if envelope.traced {
+        Trace::start(request, me);
+    }
+    Some(envelope.purpose)
+}
+
+pub(crate) fn answer(request: &Parts, outcome: Result<Response, Refusal>) -> Response {
+    let (mut response, verdict) = match outcome {
+        // HTTP/2 has no 101.
+        Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+            *response.status_mut() = StatusCode::OK;
+            (response, "switched")
+        }
+        // The link's own request was no HEAD, so a length would promise a body.
+        Ok(mut response) if request.method == http::Method::HEAD || response.status() == StatusCode::NOT_MODIFIED => {
+            let length = response.headers_mut().remove(http::header::CONTENT_LENGTH);
+            fields::set(response.headers_mut(), LENGTH, length);
+            (response.map(|_| Body::empty()), "served")
+        }
+        Ok(response) => (response, "served"),
+        Err(refusal) => (refusal.into(), "refused"),
+    };
+    response.headers_mut().insert(VERDICT, HeaderValue::from_static(verdict));
+    fields::set(response.headers_mut(), TRACE, Trace::of(request).and_then(|trace| json_field(&trace.steps())));
+    response
+}
+
+/// `None` if the other node would not serve it.
+pub(crate) async fn receive(
+    visitor: &Parts,
+    response: http::Response<Incoming>,
+    patience: Duration,
+) -> Option<Result<Response, Refusal>> {
+    let (mut head, body) = response.into_parts();
+    let verdict = head.headers.remove(VERDICT)?;
+    if let Some((steps, trace)) = head.headers.remove(TRACE).zip(Trace::of(visitor)) {
+        trace.adopt(serde_json::from_slice(steps.as_bytes()).unwrap_or_default());
+    }
+    let length = head.headers.remove(LENGTH);
+    fields::set(&mut head.headers, http::header::CONTENT_LENGTH, length);
+    let is_stream = verdict == "switched" || fields::is_event_stream(&head.headers);
+    let body = Body::impatient(body, if is_stream { tunnel::IDLE } else { patience });
+    if verdict == "refused" {
+        let reason = String::from_utf8_lossy(&body.read(4096).await.ok()?).trim().to_owned();
+        return Some(Err(Refusal::new(head.status, reason)));
+    }
+    let mut response = Response::new(body);
+    *response.status_mut() = if verdict == "switched" { StatusCode::SWITCHING_PROTOCOLS } else { head.status };
+    *response.headers_mut() = head.headers;
+    Some(Ok(response))
+}

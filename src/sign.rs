@@ -1,0 +1,32 @@
+//! `selvedge sign`: makes a signed URL, without a control plane.
+
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use selvedge_model::signature;
+use selvedge_model::values::Secret;
+use url::{Position, Url};
+
+use crate::diagnostic::{TextFile, say};
+
+#[derive(Args)]
+pub struct SignArguments {
+    pub url: Url,
+    /// One of the rule's key files
+    #[arg(long, value_name = "FILE")]
+    pub key: PathBuf,
+    /// How long the URL works
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    pub ttl: u32,
+}
+
+pub fn run(SignArguments { url, key, ttl }: &SignArguments) -> Result<()> {
+    let secret = Secret(TextFile::read(key)?.text.trim().to_owned());
+    let host = url.host_str().context("give a whole URL, like https://www.example.com/file")?.trim_end_matches('.');
+    let expires = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() + u64::from(*ttl);
+    let target = signature::sign(&secret, host, &url[Position::BeforePath..Position::AfterQuery], expires);
+    say(format!("{}{target}", &url[..Position::BeforePath]));
+    Ok(())
+}
