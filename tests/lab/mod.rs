@@ -35,6 +35,20 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
+/// Bytes in which every position can be told from its neighbours, and from that of another `seed`.
+pub fn content(length: usize, seed: u8) -> bytes::Bytes {
+    let mut block: Vec<u8> = (0..65_521_u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8 ^ seed).collect();
+    block = block.repeat(length / block.len() + 1);
+    block.truncate(length);
+    block.into()
+}
+
+/// An HTTP date.
+pub fn date(seconds_from_now: i64) -> String {
+    let (now, offset) = (std::time::SystemTime::now(), Duration::from_secs(seconds_from_now.unsigned_abs()));
+    httpdate::fmt_http_date(if seconds_from_now < 0 { now - offset } else { now + offset })
+}
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
@@ -78,6 +92,11 @@ impl Lab {
         let lab = Self { node: Node::control("control,dns,edge,shield", flags).await, origin: Origin::start().await };
         lab.deploy(route).await;
         lab
+    }
+
+    /// `rules` follows a first `[[rules]]`.
+    pub async fn with_rules(rules: &str) -> Self {
+        Self::with(&[], &format!("[[rules]]\n{rules}")).await
     }
 
     pub async fn deploy(&self, route: &str) {

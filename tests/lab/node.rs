@@ -59,6 +59,8 @@ pub struct Node {
     pub address: IpAddr,
     pub home: TempDir,
     pub arguments: Vec<String>,
+    /// A command that ends by running its further arguments.
+    pub wrapper: Vec<String>,
     pub environment: Vec<(String, String)>,
     /// The root that verifies its certificates.
     pub ca: PathBuf,
@@ -72,7 +74,15 @@ impl Node {
         let dir = home.path().join("data");
         let own = ["--listen", &address.to_string(), "--dir", dir.to_str().unwrap()].map(str::to_owned);
         let arguments = arguments.iter().map(|&word| word.to_owned()).chain(own).collect();
-        Self { address, home, arguments, environment: Vec::new(), ca: dir.join("ca.pem"), process: None }
+        Self {
+            address,
+            home,
+            arguments,
+            environment: Vec::new(),
+            wrapper: Vec::new(),
+            ca: dir.join("ca.pem"),
+            process: None,
+        }
     }
 
     pub fn plan_serve(roles: &str, flags: &[&str]) -> Self {
@@ -96,8 +106,15 @@ impl Node {
     }
 
     pub async fn join(&self, roles: &str, name: &str, pop: &str) -> Self {
-        self.admit(Self::plan_serve(roles, &["--name", name, "--pop", pop, "--join", &self.token(roles).await]), name)
-            .await
+        self.join_with(roles, name, &["--pop", pop]).await
+    }
+
+    pub async fn join_with(&self, roles: &str, name: &str, flags: &[&str]) -> Self {
+        self.admit(
+            Self::plan_serve(roles, &[&["--name", name, "--join", &self.token(roles).await], flags].concat()),
+            name,
+        )
+        .await
     }
 
     pub async fn admit(&self, mut node: Self, name: &str) -> Self {
@@ -108,7 +125,14 @@ impl Node {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = selvedge(&[]);
+        let mut command = match self.wrapper.split_first() {
+            Some((program, arguments)) => {
+                let mut command = Command::new(program);
+                command.args(arguments).arg(env!("CARGO_BIN_EXE_selvedge")).kill_on_drop(true);
+                command
+            }
+            None => selvedge(&[]),
+        };
         command.args(&self.arguments).envs(self.environment.iter().cloned()).current_dir(&self.home);
         command
     }
@@ -132,9 +156,17 @@ impl Node {
         .await;
     }
 
+    pub fn id(&self) -> Pid {
+        Pid::from_raw(self.process.as_ref().unwrap().id().unwrap().try_into().unwrap()).unwrap()
+    }
+
+    /// A file beside the site files that it deploys.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.home.path().join(name), contents).unwrap();
+    }
+
     pub fn signal(&self, signal: Signal) {
-        let id = self.process.as_ref().unwrap().id().unwrap();
-        kill_process(Pid::from_raw(id.try_into().unwrap()).unwrap(), signal).unwrap();
+        kill_process(self.id(), signal).unwrap();
     }
 
     pub async fn exit(&mut self) -> ExitStatus {

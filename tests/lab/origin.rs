@@ -45,6 +45,8 @@ impl Gate {
 enum Step {
     Write(Vec<u8>),
     Wait(Gate),
+    /// Sends back whatever comes, until that ends.
+    Echo,
     HangUp,
 }
 
@@ -91,6 +93,32 @@ impl Reply {
     pub fn after(mut self, gate: &Gate) -> Self {
         self.0.insert(0, Step::Wait(gate.clone()));
         self
+    }
+
+    pub fn echo(mut self) -> Self {
+        self.0.push(Step::Echo);
+        self
+    }
+
+    /// What a file server answers. It honours `If-None-Match`, `If-Range` and one range with a start.
+    pub fn file(seen: &Seen, content: &[u8], tag: &str, headers: &[&str]) -> Self {
+        let tag_line = format!("ETag: {tag}");
+        let headers = [headers, &[tag_line.as_str(), "Accept-Ranges: bytes"]].concat();
+        let range = seen.header("range");
+        let range = range.strip_prefix("bytes=").and_then(|range| range.split_once('-'));
+        let range = range.filter(|_| ["", tag].contains(&seen.header("if-range").as_str()));
+        match range.and_then(|(first, last)| Some((first.parse::<usize>().ok()?, last.parse().unwrap_or(usize::MAX)))) {
+            _ if seen.header("if-none-match") == tag => Self::head(304, &headers),
+            None => Self::ok(content, &headers),
+            Some((first, _)) if first >= content.len() => {
+                Self::status(416, "", &[&format!("Content-Range: bytes */{}", content.len())])
+            }
+            Some((first, last)) => {
+                let last = last.min(content.len() - 1);
+                let range = format!("Content-Range: bytes {first}-{last}/{}", content.len());
+                Self::status(206, &content[first..=last], &[&headers[..], &[range.as_str()]].concat())
+            }
+        }
     }
 
     pub fn hang_up(mut self) -> Self {
@@ -154,6 +182,18 @@ impl Origin {
         self.state.lock().unwrap().1.len()
     }
 
+    pub fn all(&self) -> Vec<Seen> {
+        self.state.lock().unwrap().1.clone()
+    }
+
+    /// A script with a gate of its own, which is returned.
+    pub fn gated(&self, script: impl Fn(&Seen, &Gate) -> Reply + Send + 'static) -> Gate {
+        let gate = Gate::default();
+        let held = gate.clone();
+        self.answer(move |seen| script(seen, &held));
+        gate
+    }
+
     pub fn last(&self) -> Seen {
         self.state.lock().unwrap().1.last().unwrap().clone()
     }
@@ -182,6 +222,10 @@ impl Origin {
                         }
                     }
                     Step::Wait(gate) => drop(gate.0.subscribe().wait_for(|open| *open).await),
+                    Step::Echo => {
+                        let (mut from, mut to) = tokio::io::split(&mut stream);
+                        return tokio::io::copy(&mut from, &mut to).await.ok().map(drop);
+                    }
                     Step::HangUp => return None,
                 }
             }

@@ -10,12 +10,8 @@ use selvedge_dns::answer::{Authority, Edge, MAX_ADDRESSES, Transport, respond, s
 struct Everything(Vec<Edge>);
 
 impl Authority for Everything {
-    fn has_host(&self, _: &str) -> bool {
-        true
-    }
-
-    fn edges(&self) -> Vec<Edge> {
-        self.0.clone()
+    fn edges(&self, _: &str) -> Option<Vec<Edge>> {
+        Some(self.0.clone())
     }
 }
 

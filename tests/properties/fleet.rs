@@ -9,7 +9,8 @@ use selvedge_model::{Change, Deployment, Digest, Fleet, Name, SiteId, SiteVersio
 /// What the control plane would send for a deploy (0), a purge (1) or a deletion (2).
 fn step(fleet: &Fleet, name: &str, action: u8, epoch: u64) -> Option<Change> {
     let site = SiteId { tenant: Name::operator(), name: name.parse().unwrap() };
-    let mut spec = site_file::parse(include_str!("../../src/demo.toml"), |path| Ok(Digest::of(path))).unwrap();
+    let mut spec =
+        site_file::parse(include_str!("../../src/demo.toml"), |path, _| Ok(Digest::of(path).to_string())).unwrap();
     spec.name = site.name.clone();
     let deploy = |version| Change::Site(Deployment { site: Arc::new(version), certificate: None });
     match (action, fleet.sites.get(&site)) {
@@ -43,9 +44,17 @@ proptest! {
 #[test]
 fn a_fifth_member_takes_a_fifth_of_the_keys_and_no_other_key_moves() {
     let members: Vec<_> = ["a", "b", "c", "d", "e"].map(|name| Point::of_member(&name.parse().unwrap())).into();
-    let owner = |key: Point, count: usize| (0..count).max_by_key(|&at| key.score(members[at])).unwrap();
+    let owner = |key: Point, count: usize| (0..count).max_by_key(|&at| key.score(members[at], 100)).unwrap();
     let keys = (0..10_000).map(|number| Point::of(format!("/{number}")));
     let moved: Vec<_> = keys.filter(|&key| owner(key, 4) != owner(key, 5)).collect();
     assert!((1850..2150).contains(&moved.len()), "{}", moved.len());
     assert!(moved.iter().all(|&key| owner(key, 5) == 4));
+}
+
+#[test]
+fn members_own_keys_in_proportion_to_their_weights() {
+    let (light, heavy) = (Point::of("light"), Point::of("heavy"));
+    let keys = (0..10_000).map(|number| Point::of(format!("/{number}")));
+    let owned = keys.filter(|key| key.score(heavy, 300) > key.score(light, 100)).count();
+    assert!((7350..7650).contains(&owned), "{owned}");
 }

@@ -25,7 +25,7 @@ fn the_edges_of_each_special_range_are_classified() {
 #[test]
 fn a_range_is_open_to_the_operator_alone_and_never_to_a_closed_service() {
     let allow_private = vec!["10.1.0.0/16".parse().unwrap(), "0.0.0.0/8".parse().unwrap()];
-    let settings = Settings { allow_private, closed: vec!["10.1.0.9:9000".parse().unwrap()] };
+    let settings = Settings { allow_private, closed: vec!["10.1.0.9:9000".parse().unwrap()], ..Settings::default() };
     let guard = Guard::new(&Fleet { settings, ..Fleet::default() });
     let allows = |tenant: &Name, destination: &str| guard.check(tenant, destination.parse().unwrap()).is_ok();
     let (operator, customer) = (Name::operator(), "customer".parse().unwrap());

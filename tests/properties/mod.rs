@@ -4,6 +4,7 @@ mod guard;
 mod marks;
 mod paths;
 mod rules;
+mod urls;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -2,15 +2,18 @@
 
 use http::{HeaderMap, HeaderName, StatusCode};
 use proptest::prelude::*;
-use selvedge_cache::ByteRange;
-use selvedge_cache::rules::{Exchange, Sharing, Terms, Time};
+use selvedge_cache::range::Wanted;
+use selvedge_cache::rules::{Exchange, Terms, Time};
+use selvedge_model::rule::CacheRule;
 
 const NOW: Time = Time(1_800_000_000_000);
 
 fn terms(fields: &[(&'static str, String)]) -> Option<Terms> {
     let response = fields.iter().map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect();
     Exchange { request: &HeaderMap::new(), status: StatusCode::OK, response: &response, sent: NOW, received: NOW }
-        .terms(Sharing::default())
+        .terms(&CacheRule::default())
+        .ok()
+        .map(|(terms, _)| terms)
 }
 
 proptest! {
@@ -32,7 +35,8 @@ proptest! {
 
     #[test]
     fn a_range_lies_inside_the_content_and_starts_where_it_was_asked_to(field in "bytes=[0-9]{0,2}-([0-9]{0,2}|[0-9]{30})|[ -~]{0,12}", length in 0..99_u64) {
-        if let ByteRange::Part { first, last } = ByteRange::resolve(field.as_bytes(), length) {
+        if let Some(part) = Wanted::parse(field.as_bytes()).map(|wanted| wanted.within(length)).filter(|part| !part.is_empty()) {
+            let (first, last) = (part.start, part.end - 1);
             prop_assert!(first <= last && last < length);
             let asked = field[6..].split('-').next().unwrap();
             prop_assert!(if asked.is_empty() { last == length - 1 } else { asked.parse() == Ok(first) }, "{first}-{last}");

@@ -1,13 +1,6 @@
 //! What is stored, for whom, and for how long.
 
-use std::time::{Duration, SystemTime};
-
-use crate::lab::{FRESH, Lab, Reply, Seen, eventually};
-
-pub fn date(seconds_from_now: i64) -> String {
-    let (now, offset) = (SystemTime::now(), Duration::from_secs(seconds_from_now.unsigned_abs()));
-    httpdate::fmt_http_date(if seconds_from_now < 0 { now - offset } else { now + offset })
-}
+use crate::lab::{FRESH, Lab, Reply, Seen, date, eventually};
 
 #[tokio::test]
 async fn freshness_decides_whether_the_second_request_is_a_hit() {
@@ -103,7 +96,7 @@ async fn credentials_and_the_cache_meet_only_where_the_response_says_so() {
 
 #[tokio::test]
 async fn a_route_can_share_what_the_standard_would_not_but_never_a_cookie() {
-    let lab = Lab::with(&[], "share = ['private', 'set-cookie', 'authorized']").await;
+    let lab = Lab::with(&[], "[[rules]]\ncache.share = ['private', 'set-cookie', 'authorized']").await;
     lab.origin.number_with(&["Cache-Control: private, max-age=600", "Set-Cookie: id=1"]);
     lab.get("/a").header("authorization", "one").await;
     let shared = lab.get("/a").await;

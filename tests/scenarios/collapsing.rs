@@ -5,17 +5,10 @@ use http_body_util::BodyExt;
 
 use crate::lab::{Answer, FRESH, Gate, Lab, Reply};
 
-fn gated(lab: &Lab, script: impl Fn(&crate::lab::Seen, &Gate) -> Reply + Send + 'static) -> Gate {
-    let gate = Gate::default();
-    let held = gate.clone();
-    lab.origin.answer(move |seen| script(seen, &held));
-    gate
-}
-
 #[tokio::test]
 async fn waiters_share_one_fetch_and_get_bytes_as_they_arrive() {
     let lab = Lab::new().await;
-    let gate = gated(&lab, |_, gate| Reply::chunked(&[FRESH]).chunk("early").wait(gate).chunk("late").chunk(""));
+    let gate = lab.origin.gated(|_, gate| Reply::chunked(&[FRESH]).chunk("early").wait(gate).chunk("late").chunk(""));
     let mut responses = try_join_all((0..20).map(|_| lab.get("/a").open())).await.unwrap();
     for response in &mut responses {
         assert_eq!(response.frame().await.unwrap().unwrap().into_data().unwrap(), "early");
@@ -63,7 +56,7 @@ async fn a_private_answer_releases_all_waiters_at_once_and_later_requests_do_not
 #[tokio::test]
 async fn waiters_for_other_variants_get_their_own_with_one_fetch_each() {
     let lab = Lab::new().await;
-    let gate = gated(&lab, |seen, gate| Reply::ok(seen.header("x-team"), &[FRESH, "Vary: x-team"]).after(gate));
+    let gate = lab.origin.gated(|seen, gate| Reply::ok(seen.header("x-team"), &[FRESH, "Vary: x-team"]).after(gate));
     let teams = ["a", "b", "c"].repeat(6);
     let visits: Vec<_> = teams.iter().map(|team| lab.get("/a").header("x-team", team).later()).collect();
     lab.origin.has_seen(1).await;
@@ -90,12 +83,12 @@ async fn a_broken_body_never_looks_whole_and_is_not_stored() {
 
 #[tokio::test]
 async fn a_body_that_outgrows_the_cache_reaches_all_its_readers() {
-    let lab = Lab::with(&["--cache-mb", "4"], "").await;
+    let lab = Lab::with(&["--cache-mb", "4", "--disk-mb", "0"], "").await;
     let content: Vec<u8> = (0..12_u32 << 20).map(|at| (at % 251) as u8).collect();
     let sent = content.clone();
-    let gate = gated(&lab, move |_, gate| {
-        sent.chunks(100_000).fold(Reply::chunked(&[FRESH]).wait(gate), Reply::chunk).chunk("")
-    });
+    let gate = lab
+        .origin
+        .gated(move |_, gate| sent.chunks(100_000).fold(Reply::chunked(&[FRESH]).wait(gate), Reply::chunk).chunk(""));
     let responses = try_join_all((0..3).map(|_| lab.get("/a").open())).await.unwrap();
     gate.open();
     for answer in try_join_all(responses.into_iter().map(Answer::read)).await.unwrap() {

@@ -65,6 +65,8 @@ fn described(name: &str, role: Role, node: &Node) -> selvedge_model::Node {
         name,
         roles: [role].into_iter().collect(),
         pop: "core".parse().unwrap(),
+        region: None,
+        weight: 100,
         public: vec![],
         link,
         listen: vec![],
@@ -89,7 +91,14 @@ async fn a_certificate_allows_only_its_own_name_and_roles() {
     assert_eq!(status(Call::Health, vec![]).await, 200);
     assert_eq!([status(Call::Plugin, vec![]).await, status(Call::Fill, vec![]).await], [403, 403]);
     for posing in [described("dns", Role::Edge, &dns), described("other", Role::Dns, &dns)] {
-        assert_eq!(status(Call::Follow, serde_json::to_vec(&Follow { node: posing, since: None }).unwrap()).await, 403);
+        assert_eq!(
+            status(
+                Call::Follow,
+                serde_json::to_vec(&Follow { node: posing, since: None, session: 0, whole: false }).unwrap()
+            )
+            .await,
+            403
+        );
     }
     assert!(call(&channel(&stranger, &target), Call::Health, vec![]).await.is_err(), "another fleet's node got in");
     assert!(call(&channel(&dns, &described("other", Role::Edge, &control)), Call::Health, vec![]).await.is_err());
@@ -111,7 +120,13 @@ async fn a_node_is_sent_only_what_changed_and_no_keys_unless_it_is_an_edge() {
     shield.kill().await;
     let link = channel(&shield, &described("control", Role::Control, &control));
     let first_update = async |since| {
-        let follow = serde_json::to_vec(&Follow { node: described("shield", Role::Shield, &shield), since }).unwrap();
+        let follow = serde_json::to_vec(&Follow {
+            node: described("shield", Role::Shield, &shield),
+            since,
+            session: 0,
+            whole: false,
+        })
+        .unwrap();
         let (mut body, mut line) = (call(&link, Call::Follow, follow).await.unwrap().into_data_stream(), Vec::new());
         while !line.contains(&b'\n') {
             line.extend(body.next().await.unwrap().unwrap());
@@ -126,7 +141,7 @@ async fn a_node_is_sent_only_what_changed_and_no_keys_unless_it_is_an_edge() {
     assert!(whole.whole && !delta.whole);
     let [Change::Site(deployment)] = delta.changes.as_slice() else { panic!("{delta:?}") };
     assert_eq!((deployment.site.spec.name.as_str(), &deployment.certificate), ("lab", &None));
-    assert!(first_update(Some(Cursor { history: whole.history + 1, revision: whole.revision })).await.whole);
+    assert!(first_update(Some(Cursor { history: whole.history + 1, revision: 0 })).await.whole);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::lab::{Gate, Lab, Node, Origin, Reply, new_address, site};
 
-async fn deploy_servers(node: &Node, origin: &Origin, servers: &str) -> crate::lab::Output {
+pub async fn deploy_servers(node: &Node, origin: &Origin, servers: &str) -> crate::lab::Output {
     node.deploy(site(origin, "").replace(&format!("['{}']", origin.url()), servers)).await
 }
 
@@ -69,7 +69,7 @@ pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
 }
 
 /// Its certificate is for `name`, or else for its own address.
-async fn tls_origin(authority: &CertifiedIssuer<'_, KeyPair>, name: Option<&str>) -> Origin {
+pub async fn tls_origin(authority: &CertifiedIssuer<'_, KeyPair>, name: Option<&str>) -> Origin {
     let (address, key) = (new_address(), KeyPair::generate().unwrap());
     let params = CertificateParams::new([name.map_or(address.to_string(), str::to_owned)]).unwrap();
     let certified =

@@ -26,7 +26,11 @@ async fn a_mistake_gets_its_line_column_and_a_suggestion_and_changes_nothing() {
         ("origin = \"main\"", "origin = \"mian\"", &[":9:10:", "did you mean `main`?"]),
         ("origin = \"main\"", "", &[":8:8:", "nothing answers this route"]),
         ("origin = \"main\"", "origin = 'main'\nplugins = ['gone']", &[":10:12:", "add a table [plugins.gone]"]),
-        ("origin = \"main\"", "origin = 'main'\nshare = ['privat']", &[":10:10:", "did you mean `private`?"]),
+        (
+            "origin = \"main\"",
+            "origin = 'main'\n[[rules]]\ncache.share = ['privat']",
+            &[":11:16:", "did you mean `private`?"],
+        ),
         ("path = \"/*\"", "", &[":7:1:", "the key `path` is missing"]),
         ("\"/*\"", "\"api/*\"", &[":8:8:", "write \"/api/*\""]),
         ("\"lab\"", "lab", &[":1:8:", "quoted"]),
