@@ -27,6 +27,6 @@ pub fn run(SignArguments { url, key, ttl }: &SignArguments) -> Result<()> {
     let host = url.host_str().context("give a whole URL, like https://www.example.com/file")?.trim_end_matches('.');
     let expires = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() + u64::from(*ttl);
     let target = signature::sign(&secret, host, &url[Position::BeforePath..Position::AfterQuery], expires);
-    say(format!("{}{target}", &url[..Position::BeforePath]));
+    say(format!("{}{target}{}", &url[..Position::BeforePath], &url[Position::AfterQuery..]));
     Ok(())
 }

@@ -11,6 +11,7 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use selvedge_net::{Body, Refusal, Response, Trace, fields};
+use tokio::sync::Semaphore;
 
 use crate::compress::{self, Accepted, Coding};
 use crate::flights::Missing;
@@ -21,6 +22,9 @@ use crate::{Cache, Key, Tier};
 
 /// Stored content that is longer than this is sent as it is.
 const MAX_COMPRESSED_BYTES: u64 = 32 << 20;
+
+/// Bounds the memory of sliced content that is put together to be compressed.
+static GATHERING: Semaphore = Semaphore::const_new(4);
 
 /// How a response was come by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,13 +69,16 @@ impl Served {
     }
 
     /// Makes a 304, 206 or 416 of a stored response if the request calls for one. What was fetched for this request
-    /// alone has had that done by its origin.
+    /// alone has had that done by its origin. `compress` is what the site's rules say, if anything.
     #[inline]
-    pub fn deliver(self, request: &Parts, may_compress: bool) -> (Response, Option<Compression>) {
+    pub fn deliver(self, request: &Parts, compress: Option<bool>) -> (Response, Option<Compression>) {
         let Self { mut response, stored, .. } = self;
         let (content, reader) = stored.map_or((None, None), |stored| (Some(stored.content), stored.reader));
         let length = reader.as_ref().map_or_else(|| response.body().length(), |reader| reader.length());
-        let coding = if may_compress { choose_coding(request, &mut response, length, content.is_some()) } else { None };
+        let coding = match compress {
+            Some(false) => None,
+            _ => choose_coding(request, &mut response, length, content.is_some() || compress.is_some()),
+        };
 
         let asks = |name: &http::HeaderName| matches!(name.as_str(), "if-none-match" | "if-modified-since" | "range");
         let mut part = None;
@@ -100,9 +107,9 @@ impl Served {
     }
 }
 
-/// A personal response is left alone: its compressed length could give its secrets away (BREACH).
+/// Unless it `is_safe`, a personal response is left alone: its compressed length could give its secrets away (BREACH).
 #[inline]
-fn choose_coding(request: &Parts, response: &mut Response, length: Option<u64>, is_stored: bool) -> Option<Coding> {
+fn choose_coding(request: &Parts, response: &mut Response, length: Option<u64>, is_safe: bool) -> Option<Coding> {
     let has_content = matches!(response.status().as_u16(), 200 | 203 | 400..);
     if !has_content || !compress::is_compressible(response.headers(), length) || length > Some(MAX_COMPRESSED_BYTES) {
         return None;
@@ -114,7 +121,7 @@ fn choose_coding(request: &Parts, response: &mut Response, length: Option<u64>, 
     };
     Accepted::of(&request.headers)
         .best()
-        .filter(|_| (is_stored || !may_be_personal()) && !compress::forbids_change(&request.headers))
+        .filter(|_| (is_safe || !may_be_personal()) && !compress::forbids_change(&request.headers))
 }
 
 /// The compressed form is not the same bytes (RFC 9110, 8.8.3.3).
@@ -202,6 +209,7 @@ impl Cache {
             if let Some(bytes) = cache.store.blob(&key, Keep::Everywhere).await {
                 return Ok(bytes);
             }
+            let _turn = if matches!(content, Body::Stream(_)) { GATHERING.acquire().await.ok() } else { None };
             let content = content.read(MAX_COMPRESSED_BYTES as usize).await.map_err(|_| Missing::Gone)?;
             let bytes = compress::encode_whole(coding, content, true).await.map_err(|_| Missing::Gone)?;
             cache.store.put_blob(&key, bytes.clone(), Keep::Everywhere).await;

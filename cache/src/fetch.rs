@@ -5,22 +5,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_LOCATION, LOCATION, RANGE};
 use http::request::Parts;
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use selvedge_model::rule::Shared;
 use selvedge_net::{Body, Refusal, Response, Trace};
 
 use crate::deliver::{Outcome, Served, Stored};
 use crate::fill::Fill;
 use crate::flights::{FlightKey, Landing, Missing, Pilot, Seat};
-use crate::object::{Content, Object};
+use crate::object::{Content, EXPIRED, Object};
 use crate::range::{SLICE, Wanted, is_unmodified};
 use crate::reader::Reader;
-use crate::rules::{Standing, Time, Wishes, confirms};
+use crate::rules::{Standing, Time, Wishes, describes, has_validator};
 use crate::spool::Spool;
 use crate::status::{Then, Why};
 use crate::store::{Entry, Keep};
 use crate::vary::Variant;
-use crate::{Cache, Key, Policy, Scope, Tier};
+use crate::{Cache, Key, Policy, Purged, Scope, Tier};
 
 /// How often a request tries what others have fetched before it goes alone.
 const MAX_TRIES: usize = 3;
@@ -36,8 +36,8 @@ pub trait Source: Send + Sync {
         Tier::Shield
     }
 
-    /// Tells the caches above that a write has changed the fetch's key.
-    async fn invalidate(&self, _fetch: &Fetch) {}
+    /// Tells other caches that a write has changed the fetch's key. `was_stored` says that this one had it.
+    async fn invalidate(&self, _fetch: &Fetch, _was_stored: bool) {}
 }
 
 /// One request's way through the cache.
@@ -131,8 +131,9 @@ impl Fetch {
                     return Ok(stale);
                 }
                 Landing::Failed(Some(refusal)) => return Err(refusal),
-                Landing::Failed(None) | Landing::Unshared => {
-                    return Fill { fetch: self, found, pilot: None, direct: true, typical }.run(request).await;
+                landing => {
+                    let direct = !matches!(landing, Landing::AtOwner);
+                    return Fill { fetch: self, found, pilot: None, direct, typical }.run(request).await;
                 }
             }
         }
@@ -283,13 +284,17 @@ impl Fetch {
         outcome: Outcome,
     ) -> Result<Option<Served>, Refusal> {
         let (head, mut stored) = (&object.head, Stored { content: object.head.facts.content, reader: None });
+        let respond = |member| {
+            let (now, purged) = (Time::now(), head.purged(&self.scope, &self.key));
+            let mut response = head.respond(member, now);
+            if purged > Purged::No || !head.facts.terms.is_fresh(now) {
+                response.headers_mut().insert(EXPIRED, HeaderValue::from_static("1"));
+            }
+            response
+        };
         let (length, spool) = match &object.content {
             Content::Whole(bytes) => {
-                return Ok(Some(Served::stored(
-                    head.respond(member, Time::now()).map(|_| bytes.clone().into()),
-                    outcome,
-                    stored,
-                )));
+                return Ok(Some(Served::stored(respond(member).map(|_| bytes.clone().into()), outcome, stored)));
             }
             Content::Sliced { length, spool: own } => (*length, spool.or_else(|| own.upgrade())),
         };
@@ -309,28 +314,39 @@ impl Fetch {
             Err(Missing::Failed(refusal)) => return Err(refusal),
         };
         stored.reader = Some(Box::new(reader));
-        Ok(Some(Served::stored(head.respond(member, Time::now()), outcome, stored)))
+        Ok(Some(Served::stored(respond(member), outcome, stored)))
     }
 
     async fn pass(&self, request: &Parts, body: Body, why: Why) -> Result<Served, Refusal> {
         let mut response = self.source.fetch(request, body, None).await?;
-        // RFC 9111, 4.4.
-        if !request.method.is_safe() && response.status().as_u16() < 400 && !self.policy.rule.bypass {
-            let named = [LOCATION, CONTENT_LOCATION]
-                .map(|name| self.key.referring_to(response.headers().get(name)?.to_str().ok()?));
-            for key in [self.key.clone()].into_iter().chain(named.into_iter().flatten()) {
-                Self { key, ..self.clone() }.invalidate().await;
-            }
+        if !request.method.is_safe() {
+            self.written(response.status(), response.headers()).await;
         }
         self.cache.status.note(response.headers_mut(), why, Then::Passed);
         Ok(response.into())
     }
 
-    /// Drops the key's objects here and in the caches above.
+    /// Invalidates what a write with this answer may have changed (RFC 9111, 4.4).
+    pub async fn written(&self, status: StatusCode, answer: &HeaderMap) {
+        if status.as_u16() < 400 && !self.policy.rule.bypass {
+            let named =
+                [LOCATION, CONTENT_LOCATION].map(|name| self.key.referring_to(answer.get(name)?.to_str().ok()?));
+            for key in [self.key.clone()].into_iter().chain(named.into_iter().flatten()) {
+                Self { key, ..self.clone() }.invalidate().await;
+            }
+        }
+    }
+
+    /// Drops the key's objects here, and has the source tell other caches.
     pub async fn invalidate(mut self) {
-        self.cache.store.invalidate(&self.key);
+        let was_stored = self.invalidate_here();
         self.tier = self.source.tier(&self.key, self.tier);
-        self.source.invalidate(&self).await;
+        self.source.invalidate(&self, was_stored).await;
+    }
+
+    /// Says whether anything was stored.
+    pub fn invalidate_here(&self) -> bool {
+        self.cache.store.invalidate(&self.key)
     }
 
     /// The answer to a HEAD freshens the stored response, or shows it to be out of date (RFC 9111, 4.3.5).
@@ -347,11 +363,12 @@ impl Fetch {
             let fields = served.response.headers();
             let same_length =
                 fields.get(CONTENT_LENGTH).is_none_or(|length| Some(length) == stale.length().map(Into::into).as_ref());
-            if stale.head.status() == StatusCode::OK && same_length && confirms(&stale.head.headers, fields) {
+            if stale.head.status() == StatusCode::OK && same_length && describes(&stale.head.headers, fields) {
                 let fill = Fill { fetch: self, found, pilot: None, direct: true, typical: false };
                 return fill.confirmed(request, &stale, served.response, (last_purge, sent)).await;
+            } else if has_validator(fields) || !same_length {
+                self.cache.store.forget(&self.key, stale.head.facts.content);
             }
-            self.cache.store.forget(&self.key, stale.head.facts.content);
         }
         Ok(served)
     }

@@ -2,34 +2,32 @@
 
 use std::sync::{Arc, Weak};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::header::{
-    ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH,
-    IF_RANGE, LAST_MODIFIED, RANGE,
+    ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, IF_MODIFIED_SINCE,
+    IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use http_body::Frame;
-use http_body_util::BodyExt;
 use selvedge_model::Digest;
 use selvedge_net::{Body, Refusal, Response, Trace, fields};
 
 use crate::compress::Accepted;
 use crate::deliver::{Outcome, Served, Stored, mark_partial};
+use crate::directives::Directives;
 use crate::fetch::Found;
 use crate::flights::{Landing, Pilot};
-use crate::object::{Content, Facts, Head, Object};
+use crate::object::{Content, EXPIRED, Facts, Head, Object};
 use crate::range::{SLICE, Wanted, content_range, slice};
 use crate::reader::{Reader, read_slice};
-use crate::rules::{Exchange, Standing, Time, Wishes, confirms, freshen, has_validator, strong_validator};
-use crate::spool::{End, Spool};
+use crate::rules::{
+    Exchange, Standing, Time, Unstorable, Wishes, confirms, freshen, has_validator, may_be_personal, strong_validator,
+};
+use crate::spool::Spool;
 use crate::status::{CACHE_STATUS, Then};
 use crate::store::Keep;
 use crate::vary::Variant;
 use crate::{Fetch, Purged, Tier};
-
-/// A fill whose clients have all left goes on up to here, if the rest can be fetched when it is wanted.
-const UNATTENDED_BYTES: u64 = 64 << 20;
 
 /// The last purge and the time, just before a request was sent.
 type Began = (u64, Time);
@@ -89,7 +87,7 @@ impl Fill {
                     return Ok(stale);
                 }
             }
-            let response = answer?;
+            let mut response = answer.map_err(|refusal| self.unconfirmed(refusal))?;
             match (response.status(), revalidating, slice) {
                 (StatusCode::NOT_MODIFIED, Some(stale), _) if confirms(&stale.head.headers, response.headers()) => {
                     return self.confirmed(request, &stale, response, began).await;
@@ -102,9 +100,27 @@ impl Fill {
                         None => (self.direct, self.pilot, self.found.object) = (true, None, None),
                     }
                 }
-                _ => return Ok(self.whole(request, ours.is_some(), response, began)),
+                // Our request did not have the condition, which may call for the whole content.
+                (StatusCode::RANGE_NOT_SATISFIABLE, _, Some(_)) if request.headers.contains_key(IF_RANGE) => {
+                    (self.direct, self.pilot, self.found.object) = (true, None, None);
+                }
+                _ => {
+                    // A source that has just ignored a range cannot be relied on for slices, whatever it claims.
+                    if slice.is_some() && response.body().length() > Some(SLICE) {
+                        response.headers_mut().remove(ACCEPT_RANGES);
+                    }
+                    return Ok(self.whole(request, ours.is_some(), response, began));
+                }
             }
         }
+    }
+
+    /// RFC 9111, 5.2.2.2.
+    fn unconfirmed(&self, mut refusal: Refusal) -> Refusal {
+        if self.found.object.as_ref().is_some_and(|(stale, _)| stale.head.facts.terms.must_be_revalidated()) {
+            refusal.status = StatusCode::GATEWAY_TIMEOUT;
+        }
+        refusal
     }
 
     /// What to send instead of the request, if anything, and the slice that this asks for.
@@ -135,8 +151,14 @@ impl Fill {
         (last_purge, sent): Began,
     ) -> Option<Arc<Head>> {
         let (Fetch { cache, key, policy, .. }, status, received) = (&self.fetch, response.status(), Time::now());
-        let verdict = Exchange { request: &request.headers, status, response: response.headers(), sent, received }
+        let mut verdict = Exchange { request: &request.headers, status, response: response.headers(), sent, received }
             .terms(&policy.rule);
+        if response.headers().contains_key(EXPIRED)
+            && let Ok((terms, withheld)) = &mut verdict
+        {
+            *terms = terms.expired(received);
+            withheld.push(EXPIRED);
+        }
         Trace::note(request, || match &verdict {
             Ok((terms, _)) => format!(
                 "cache: the {} may be stored, and is fresh for {} s",
@@ -150,10 +172,9 @@ impl Fill {
             self.pilot = None;
             if self.typical && !status.is_server_error() && status != StatusCode::NOT_MODIFIED {
                 cache.store.mark_unshared(key, self.found.entry.as_deref(), received);
-                // It must not go on being served while it is "revalidated".
-                if let Some((lapsed, Standing::Lapsed)) = self.found.object.as_ref().filter(|_| verdict.is_err()) {
-                    cache.store.forget(key, lapsed.head.facts.content);
-                }
+            }
+            if !status.is_server_error() && !matches!(verdict, Ok(_) | Err(Unstorable::Status)) {
+                self.supersede(request);
             }
         }
         let (terms, withheld) = verdict.ok()?;
@@ -161,6 +182,15 @@ impl Fill {
         let content = content.unwrap_or_else(|| self.name_content(response.headers(), &variant, last_purge));
         let facts = Facts { status: status.as_u16(), terms, variant, sent, content, clear_until: last_purge.into() };
         Some(Arc::new(Head::new(facts, compact(response.headers(), &withheld).into_iter(), &cache.status)))
+    }
+
+    /// Drops the stored copy after an answer that cannot replace it, unless that may have been for this client alone.
+    fn supersede(&self, request: &Parts) {
+        let rule = &self.fetch.policy.rule;
+        let is_for_all = !may_be_personal(rule, &request.headers) && !Directives::of(&request.headers).no_store;
+        if let Some((old, _)) = self.found.object.as_ref().filter(|_| self.typical || is_for_all) {
+            self.fetch.cache.store.forget(&self.fetch.key, old.head.facts.content);
+        }
     }
 
     /// Fetches of different slices of one version must come to the same name, so that all their slices are of use.
@@ -183,7 +213,7 @@ impl Fill {
         if self.fetch.tier == Tier::Edge && !hot { Keep::Nowhere } else { self.fetch.keep(length) }
     }
 
-    fn put(&self, object: &Object, keep: Keep) {
+    pub fn put(&self, object: &Object, keep: Keep) {
         if object.head.purged(&self.fetch.scope, &self.fetch.key) < Purged::Hard {
             self.fetch.cache.store.put(&self.fetch.key, object.clone(), keep);
         }
@@ -242,13 +272,14 @@ impl Fill {
         if then == Then::Stored {
             fields.remove(CACHE_STATUS);
         }
+        let is_shared = Exchange::may_be_added(&self.fetch.policy.rule, &request.headers, &fields);
         freshen(response.headers_mut(), fields);
         let keep = self.keep(stale.length());
         let Some((response, stored)) = self.own_with(request, response, stale, None, keep) else {
             self.found.object = None;
             return Box::pin(self.run(request)).await;
         };
-        let Some(head) = self.judge(request, &response, Some(stored.content), began) else {
+        let Some(head) = self.judge(request, &response, Some(stored.content), began).filter(|_| is_shared) else {
             return Ok(self.own(response, Then::Passed, Some(stored)));
         };
         let object = Object { head, content: stale.content.clone() };
@@ -299,9 +330,9 @@ impl Fill {
 
     /// `normalised` says that the source got our form of the request's `Accept-Encoding`.
     fn whole(mut self, request: &Parts, normalised: bool, mut response: Response, began: Began) -> Served {
-        let is_ours = |coding: &[u8]| matches!(coding, b"gzip" | b"br" | b"zstd" | b"identity");
-        let foreign = !normalised
-            && !selvedge_net::fields::list(response.headers(), &http::header::CONTENT_ENCODING).all(is_ours);
+        let in_key = Accepted::of(&request.headers).field().unwrap_or_default().as_bytes();
+        let is_keyed = |coding: &[u8]| coding == b"identity" || fields::members(in_key).any(|keyed| keyed == coding);
+        let foreign = !normalised && !fields::list(response.headers(), &CONTENT_ENCODING).all(is_keyed);
         let Some(head) = self.judge(request, &response, None, began).filter(|_| !foreign) else {
             return self.own(response, Then::Passed, None);
         };
@@ -316,84 +347,17 @@ impl Fill {
         let (response, stored) =
             self.own_with(request, response, &object, Some(&spool), keep).expect("a new spool has its start");
         let served = self.own(response, then(keep), Some(stored));
-        self.land(&object, Some(&spool));
+        let is_only_in_spool =
+            keep == Keep::Nowhere && length.is_none_or(|length| length > 2 * SLICE) && !object.head.can_refetch();
+        match self.pilot.take_if(|_| is_only_in_spool) {
+            Some(pilot) => pilot.land(Landing::AtOwner),
+            None => self.land(&object, Some(&spool)),
+        }
         match object.content {
             Content::Whole(_) => self.put(&object, keep),
             Content::Sliced { .. } => drop(tokio::spawn(self.pump(object, body, spool, keep))),
         }
         served
-    }
-
-    /// Reads the body into its spool, and stores it: whole if it is small, and otherwise slice by slice.
-    async fn pump(mut self, mut object: Object, mut body: Body, spool: Arc<Spool>, mut keep: Keep) {
-        let (cache, key, content) = (self.fetch.cache.clone(), self.fetch.key.clone(), object.head.facts.content);
-        let (store, can_refetch) = (&cache.store, object.length() > Some(SLICE) && object.head.can_refetch());
-        if can_refetch {
-            self.put(&object, keep);
-        }
-        let largest = if can_refetch { u64::MAX } else { store.largest(keep) };
-        let (mut unsaved, mut length, mut on_disk, mut trailers) = (BytesMut::new(), 0, 0, None);
-        let mut withheld = None;
-        let end = loop {
-            let chunk = match body.frame().await.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(chunk))) => chunk,
-                Some(Ok(Err(frame))) => {
-                    trailers = frame.into_trailers().ok();
-                    continue;
-                }
-                Some(Err(_)) => break End::Broken,
-                None => break End::Whole(trailers),
-            };
-            let mut rest = chunk.as_ref();
-            // A full slice is stored when the next byte comes, because without one the content is whole.
-            while !rest.is_empty()
-                && (length < SLICE || (keep != Keep::Nowhere && object.length().unwrap_or(length) <= largest))
-            {
-                if unsaved.len() as u64 == SLICE {
-                    keep = if keep == Keep::Everywhere { self.fetch.keep(Some(length)) } else { keep };
-                    let full = std::mem::replace(&mut unsaved, BytesMut::with_capacity(SLICE as usize)).freeze();
-                    let is_safe = store.put_blob(&key.blob(content, length / SLICE - 1), full, keep).await;
-                    on_disk += if is_safe && on_disk + SLICE == length { SLICE } else { 0 };
-                }
-                let (now, later) = rest.split_at(rest.len().min(SLICE as usize - unsaved.len()));
-                unsaved.extend_from_slice(now);
-                (length, rest) = (length + now.len() as u64, later);
-            }
-            if !rest.is_empty() {
-                (keep, length, unsaved) = (Keep::Nowhere, length + rest.len() as u64, BytesMut::new());
-            }
-            // A client that has the last byte must find the object stored.
-            if body.is_empty() {
-                withheld = Some(chunk);
-                break End::Whole(None);
-            }
-            spool.push(chunk);
-            let (recoverable, window) = if can_refetch {
-                (u64::MAX, 2 * SLICE)
-            } else if on_disk > 0 {
-                (on_disk, 4 * SLICE)
-            } else {
-                (0, (store.memory_bytes / 16).clamp(2 * SLICE, 32 * SLICE))
-            };
-            spool.make_room(window, recoverable).await;
-            let pointless = (keep == Keep::Nowhere && length > SLICE) || (can_refetch && length > UNATTENDED_BYTES);
-            if pointless && !spool.has_readers() {
-                break End::Broken;
-            }
-        };
-        if let End::Whole(_) = end {
-            let last = Bytes::copy_from_slice(&unsaved);
-            if length <= SLICE {
-                object.content = Content::Whole(last);
-            } else {
-                store.put_blob(&key.blob(content, (length - 1) / SLICE), last, keep).await;
-                object.content = Content::Sliced { length: Some(length), spool: Weak::new() };
-            }
-            self.put(&object, keep);
-        }
-        self.pilot = None;
-        withheld.into_iter().for_each(|chunk| spool.push(chunk));
-        spool.end(end);
     }
 }
 

@@ -31,7 +31,9 @@ pub(crate) struct FlightKey {
 pub(crate) enum Landing {
     /// With the spool of its body, if that is still arriving.
     Shared(Object, Option<Arc<Spool>>),
-    /// Each of them has to ask for itself.
+    /// Each of them asks the owner, which has the room to share a long body between fast and slow clients.
+    AtOwner,
+    /// Each of them has to ask the origin.
     Unshared,
     /// The source failed. With a refusal, they have waited as long as they would have alone.
     Failed(Option<Refusal>),

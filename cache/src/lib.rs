@@ -12,6 +12,7 @@ mod flights;
 mod key;
 mod marks;
 mod object;
+mod pump;
 pub mod range;
 mod reader;
 pub mod rules;
@@ -31,10 +32,9 @@ pub use deliver::{Compression, Outcome, Served};
 pub use fetch::{Fetch, Source};
 pub use key::{Key, Policy, Scope};
 pub use marks::{Marks, Purged};
-pub use object::is_tag_field;
 
 /// Where in the chain of caches a request is. It only ever moves upward.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Tier {
     /// Another edge of the PoP owns the object.
     Edge,
@@ -55,13 +55,21 @@ pub struct Cache {
     flights: Arc<flights::Flights>,
     blobs: flights::Blobs,
     status: status::Status,
+    /// Each body that is arriving holds a clone.
+    arriving: Arc<()>,
 }
 
 impl Cache {
     /// `node` goes into `Cache-Status`.
     pub async fn open(node: &Name, sizes: Sizes) -> Arc<Self> {
         let (store, status) = (store::Store::open(sizes).await, status::Status::new(node));
-        Arc::new(Self { store, flights: Arc::default(), blobs: flights::Blobs::default(), status })
+        Arc::new(Self {
+            store,
+            flights: Arc::default(),
+            blobs: flights::Blobs::default(),
+            status,
+            arriving: Arc::default(),
+        })
     }
 
     /// A fresh response that is whole in memory, for a request with nothing unusual about it.

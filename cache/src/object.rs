@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::header::{ACCEPT_RANGES, AGE, CONTENT_LENGTH, TRAILER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use selvedge_model::Tag;
-use selvedge_net::{Body, Response, fields};
+use selvedge_net::fields::{self, is_tag_field};
+use selvedge_net::{Body, Response};
 use serde::{Deserialize, Serialize};
 
 use crate::deliver::{Outcome, Served, Stored};
@@ -17,10 +18,9 @@ use crate::status::{CACHE_STATUS, Status};
 use crate::vary::Variant;
 use crate::{Key, Purged, Scope};
 
-/// Whether a field lists purge tags. Those are for caches, and visitors do not get them.
-pub fn is_tag_field(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "surrogate-key" | "cache-tag")
-}
+/// On a response that is served although it is no longer fresh. After a soft purge its `Age` would not show that, and
+/// the cache below would take it for new.
+pub(crate) const EXPIRED: HeaderName = HeaderName::from_static("selvedge-expired");
 
 /// What the cache knows about a response besides its fields and its content.
 #[derive(Serialize, Deserialize)]

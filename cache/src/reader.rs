@@ -16,9 +16,10 @@ use crate::fill::{as_fill, ask_for_slice};
 use crate::flights::{Making, Missing};
 use crate::object::Head;
 use crate::range::{SLICE, content_range, slice};
-use crate::rules::strong_validator;
+use crate::rules::{Exchange, strong_validator};
 use crate::spool::{Read, Seat, Spool};
 use crate::store::Keep;
+use crate::vary::Variant;
 use crate::{Fetch, Key};
 
 /// How many slices are on their way while one is being sent.
@@ -154,7 +155,7 @@ impl Slices {
         })
     }
 
-    /// Takes only the very bytes of the very version.
+    /// Takes only the very bytes of the very version, and only if they are meant for everyone.
     async fn refetch(&self, index: u64) -> Result<Bytes, Missing> {
         let (mut request, length) = self.refetch.clone().zip(self.length).ok_or(Missing::Gone)?;
         ask_for_slice(&mut request, index);
@@ -166,6 +167,10 @@ impl Slices {
             );
         }
         let same = head.status == StatusCode::PARTIAL_CONTENT
+            && Exchange::may_be_added(&self.fetch.policy.rule, &request.headers, &head.headers)
+            && Variant::of(&request.headers, &head.headers)
+                .names()
+                .all(|name| self.head.facts.variant.names().any(|own| own == name))
             && content_range(&head.headers) == Some((slice(index, length), length))
             && strong_validator(&head.headers) == strong_validator(&self.head.headers)
             && head.headers.get(http::header::CONTENT_ENCODING)

@@ -135,12 +135,22 @@ pub enum Standing {
     Void,
 }
 
-fn may_be_personal(rule: &CacheRule, request: &HeaderMap) -> bool {
+pub(crate) fn may_be_personal(rule: &CacheRule, request: &HeaderMap) -> bool {
     (request.contains_key(COOKIE) && rule.key.cookies.is_none())
         || (request.contains_key(AUTHORIZATION) && !rule.share.contains(&Shared::Authorized))
 }
 
 impl Terms {
+    /// With their freshness ended, if it had not yet.
+    #[must_use]
+    pub fn expired(self, now: Time) -> Self {
+        Self { lifetime: self.lifetime.min(now.since(self.born)), ..self }
+    }
+
+    pub fn must_be_revalidated(&self) -> bool {
+        !self.may_be_stale
+    }
+
     pub fn is_fresh(&self, now: Time) -> bool {
         now.since(self.born) < self.lifetime
     }
@@ -243,6 +253,14 @@ impl Exchange<'_> {
         if of_use { Ok((terms, says.withheld)) } else { Err(Unstorable::Stale) }
     }
 
+    /// Whether a message that adds to a stored response, such as a 304 or a slice, may itself be shared. It need not
+    /// repeat the lifetime.
+    pub fn may_be_added(rule: &CacheRule, request: &HeaderMap, response: &HeaderMap) -> bool {
+        let now = Time::now();
+        let verdict = Exchange { request, status: StatusCode::OK, response, sent: now, received: now }.terms(rule);
+        matches!(verdict, Ok(_) | Err(Unstorable::NoLifetime | Unstorable::Stale))
+    }
+
     fn date(&self) -> Time {
         Time::of_field(self.response, &DATE).unwrap_or(self.received)
     }
@@ -306,13 +324,19 @@ pub(crate) fn opaque_tag(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }
 
-/// Whether a 304, or the answer to a HEAD, is about the stored response (4.3.4, 4.3.5).
+/// Whether a 304 is about the stored response (4.3.4).
 pub fn confirms(stored: &HeaderMap, confirmation: &HeaderMap) -> bool {
     let both = |name| stored.get(&name).zip(confirmation.get(&name));
     match both(ETAG) {
         Some((old, new)) => opaque_tag(old.as_bytes()) == opaque_tag(new.as_bytes()),
         None => both(LAST_MODIFIED).is_none_or(|(old, new)| old == new),
     }
+}
+
+/// The same for the answer to a HEAD, which was not asked about any version, and so has to name it (4.3.5).
+pub fn describes(stored: &HeaderMap, answer: &HeaderMap) -> bool {
+    let agrees = |name| answer.get(&name).is_none_or(|new| stored.get(&name) == Some(new));
+    has_validator(answer) && agrees(ETAG) && agrees(LAST_MODIFIED)
 }
 
 /// Brings stored fields up to date with those of a confirmation, except the ones that describe the bytes (3.2).

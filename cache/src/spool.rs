@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ahash::HashMap;
 use bytes::Bytes;
@@ -16,8 +16,8 @@ use tokio::sync::Notify;
 
 use crate::range::SLICE;
 
-/// A reader that holds up another for this long is left behind, even if that breaks its response.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A reader that has held up others for this long in all is left behind, even if that breaks its response.
+const PATIENCE: Duration = Duration::from_secs(10);
 /// What a chunk costs beyond its bytes.
 const CHUNK_OVERHEAD: u64 = 64;
 
@@ -37,6 +37,7 @@ struct State {
     readers: HashMap<u64, u64>,
     next_reader: u64,
     writer_waits: bool,
+    held_up: Duration,
 }
 
 #[derive(Clone)]
@@ -105,13 +106,14 @@ impl Spool {
     }
 
     /// Returns once it holds at most `window`. What lies before `recoverable` can be had elsewhere.
-    pub async fn make_room(&self, window: u64, mut recoverable: u64) {
+    pub async fn make_room(&self, window: u64, recoverable: u64) {
         loop {
             let others_wait = {
                 let state = &mut *self.state.lock();
                 let (slowest, fastest) = (state.readers.values().min().copied(), state.readers.values().max().copied());
                 let others_wait = fastest >= Some(state.tip);
-                let needed_from = slowest.unwrap_or(state.tip).max(if others_wait { recoverable } else { 0 });
+                let expendable = if state.held_up < PATIENCE { recoverable } else { u64::MAX };
+                let needed_from = slowest.unwrap_or(state.tip).max(if others_wait { expendable } else { 0 });
                 while state.held() > window
                     && state.chunks.front().is_some_and(|(start, chunk)| start + chunk.len() as u64 <= needed_from)
                 {
@@ -123,8 +125,10 @@ impl Spool {
                 }
                 others_wait
             };
-            if tokio::time::timeout(PATIENCE, self.read.notified()).await.is_err() && others_wait {
-                recoverable = u64::MAX;
+            let since = Instant::now();
+            _ = tokio::time::timeout(PATIENCE, self.read.notified()).await;
+            if others_wait {
+                self.state.lock().held_up += since.elapsed();
             }
         }
     }

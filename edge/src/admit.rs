@@ -22,6 +22,10 @@ pub(crate) fn visit(mut head: Parts, https: bool, peer: IpAddr, trusted_proxies:
     if head.method == Method::CONNECT {
         return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This is not a forward proxy."));
     }
+    // An echo of the request would show scripts their cookies, and visitors the headers that rules add.
+    if head.method == Method::TRACE {
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "TRACE is not supported."));
+    }
     let authority = normalise(take_authority(&mut head)?, https).ok_or_else(|| bad("The host is not valid."))?;
     if !head.uri.path_and_query().is_some_and(|target| target.as_str().starts_with('/')) {
         head.uri = rooted(&head)?;

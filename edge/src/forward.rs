@@ -80,11 +80,10 @@ pub(crate) fn announce(
     loop_mark: &HeaderValue,
 ) -> Result<Option<Response>, Refusal> {
     let headers = &mut visit.head.headers;
-    // RFC 9110, 7.6.2. The edge echoes no request, because that would show scripts their cookies.
-    if matches!(visit.head.method, Method::OPTIONS | Method::TRACE) {
+    // RFC 9110, 7.6.2.
+    if visit.head.method == Method::OPTIONS {
         match headers.get(MAX_FORWARDS).and_then(|hops| hops.to_str().ok()?.parse::<u32>().ok()) {
-            Some(0) if visit.head.method == Method::OPTIONS => return Ok(Some(Response::default())),
-            Some(0) => return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "The edge does not answer TRACE.")),
+            Some(0) => return Ok(Some(Response::default())),
             hops => fields::set(headers, MAX_FORWARDS, hops.map(|hops| (hops - 1).into())),
         }
     }

@@ -7,6 +7,7 @@ mod forward;
 mod pipeline;
 mod rules;
 mod site;
+mod writes;
 
 use std::net::IpAddr;
 use std::sync::Arc;

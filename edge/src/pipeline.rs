@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::header::CONTENT_LENGTH;
 use http::{HeaderValue, Method, StatusCode};
-use selvedge_cache::{Fetch, Key, Outcome, Served, Tier, is_tag_field};
+use selvedge_cache::{Key, Outcome, Served};
 use selvedge_net::tunnel::{self, WebSocket};
 use selvedge_net::{Body, Interim, Refusal, Request, Response, Service, Trace, fields};
 use selvedge_plugin_host::{FilterRun, Visit};
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::rules::Matched;
 use crate::site::{Route, Site};
-use crate::{Edge, admit, forward};
+use crate::{Edge, admit, forward, writes};
 
 /// One client's connection.
 pub(crate) struct Visitor {
@@ -70,17 +70,24 @@ impl Visitor {
             return Ok((admit::redirect_to_https(&visit, self.edge.ports.https)?, Outcome::Passed));
         }
         let rules = Matched::find(&site.upstreams, &visit)?;
+        let may_change_others = !visit.head.method.is_safe() && !site.upstreams.version.spec.rules.is_empty();
+        let readers = if may_change_others { writes::readers(&self.edge, &site, &visit) } else { Vec::new() };
         let mut passage = Passage { visitor: self, site: &site, rules, visit, interim, key: None };
 
         // Admit, filter, look up or produce, and filter again.
-        let mut served = passage.run(body).await.unwrap_or_else(|refusal| site.refuse(refusal));
+        let mut served = passage.run(body).await.unwrap_or_else(|refusal| site.refuse(&passage.visit.head, refusal));
+
+        for reader in readers.iter().filter(|reader| passage.key.as_ref().is_some_and(|own| *own != reader.key)) {
+            let (status, answer) = (served.response.status(), served.response.headers());
+            Box::pin(reader.written(status, answer)).await;
+        }
 
         // Deliver.
         let (Passage { rules, visit, key, .. }, outcome) = (&passage, served.outcome);
         if !rules.is_empty() {
             rules.change_response(&mut served.response);
         }
-        Ok(match served.deliver(&visit.head, rules.may_compress()) {
+        Ok(match served.deliver(&visit.head, rules.compress()) {
             (response, None) => (response, outcome),
             (response, Some(compression)) => (
                 Box::pin(compression.apply(&self.edge.tiers.cache, key.as_ref(), &visit.head, response)).await,
@@ -125,7 +132,9 @@ impl<'a> Passage<'a> {
                 Some(hit) => hit,
                 None => {
                     let key = key.clone();
-                    Box::pin(self.produce(route, key, body)).await.unwrap_or_else(|refusal| self.site.refuse(refusal))
+                    Box::pin(self.produce(route, key, body))
+                        .await
+                        .unwrap_or_else(|refusal| self.site.refuse(&self.visit.head, refusal))
                 }
             }
         };
@@ -154,11 +163,9 @@ impl<'a> Passage<'a> {
         if route.has_origin {
             visit.head.extensions.insert(self.interim.sender());
         }
-        let (cache, scope, policy, source) =
-            (edge.tiers.cache.clone(), route.scope.clone(), self.rules.policy().clone(), route.source.clone());
-        let mut served = Fetch { cache, scope, policy, source, key, tier: Tier::Edge }.run(&visit.head, body).await?;
+        let mut served = route.fetch(edge, self.rules.policy(), key).run(&visit.head, body).await?;
         let response = &mut served.response;
-        fields::strip(response.headers_mut(), is_tag_field);
+        fields::strip(response.headers_mut(), fields::is_for_nodes);
         if let Some(outlet) = outlet.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             WebSocket::name_in(response.headers_mut());
             outlet.send(std::mem::take(response.body_mut()));

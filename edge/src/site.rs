@@ -10,7 +10,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use rustls::sign::CertifiedKey;
-use selvedge_cache::{Fetch, Scope, Served, Source};
+use selvedge_cache::{Fetch, Key, Policy, Scope, Served, Source, Tier};
 use selvedge_link::Plugins;
 use selvedge_model::{Deployment, PathPattern, Producer, RoutePath};
 use selvedge_net::{Body, Refusal, Response, Trace};
@@ -34,6 +34,13 @@ pub(crate) struct Route {
     pub scope: Arc<Scope>,
     pub source: Arc<dyn Source>,
     pub has_origin: bool,
+}
+
+impl Route {
+    pub fn fetch(&self, edge: &Edge, policy: &Arc<Policy>, key: Key) -> Fetch {
+        let (cache, scope, source) = (edge.tiers.cache.clone(), self.scope.clone(), self.source.clone());
+        Fetch { cache, scope, policy: policy.clone(), source, key, tier: Tier::Edge }
+    }
 }
 
 struct Handler(Arc<Plugin>);
@@ -99,7 +106,8 @@ impl Site {
 
     /// With the site's own page, if the fault is not the visitor's.
     #[cold]
-    pub fn refuse(&self, refusal: Refusal) -> Served {
+    pub fn refuse(&self, request: &Parts, refusal: Refusal) -> Served {
+        Trace::note(request, || format!("refused: {refusal}"));
         let mut response = Response::from(refusal);
         if let Some(page) = self.error_page.clone().filter(|_| response.status().is_server_error()) {
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));

@@ -8,6 +8,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
+use url::Url;
 
 use crate::glob::Glob;
 use crate::names::{Invalid, written_as_text};
@@ -48,32 +49,53 @@ impl fmt::Display for PathPattern {
     }
 }
 
-/// The ways in which an origin may read a request's path.
+/// The ways in which an origin may read a request's path. Each is percent-decoded, with doubled slashes merged.
 #[derive(Debug, PartialEq, Eq)]
 pub struct RoutePath<'a> {
-    /// Percent-decoded, with doubled slashes merged.
     pub decoded: Cow<'a, [u8]>,
-    /// The same with `.` and `..` resolved, if it has any. Origins differ on whether they do that.
+    /// With `.` and `..` resolved, if it has any. Origins differ on whether they do that.
     pub resolved: Option<Vec<u8>>,
+    /// As URL parsers, Windows servers and servlet containers have it.
+    others: Vec<Vec<u8>>,
 }
 
 impl<'a> RoutePath<'a> {
     /// What `judge` says of the path, unless that depends on how it is read.
     #[inline]
     pub fn unambiguous<T: PartialEq>(&self, judge: impl Fn(&[u8]) -> T) -> Option<T> {
-        Some(judge(&self.decoded)).filter(|verdict| self.resolved.as_ref().is_none_or(|other| judge(other) == *verdict))
+        let mut others = self.resolved.iter().chain(&self.others);
+        Some(judge(&self.decoded)).filter(|verdict| others.all(|other| judge(other) == *verdict))
     }
 
     pub fn new(path: &'a str) -> Self {
         let bytes = path.as_bytes();
-        if !bytes.windows(2).any(|pair| matches!(pair, [b'%', _] | [b'/', b'/' | b'.'])) {
-            return Self { decoded: bytes.into(), resolved: None };
+        if !bytes.windows(2).any(|pair| matches!(pair, [b'%', _] | [_, b'\\' | b';'] | [b'/', b'/' | b'.'])) {
+            return Self { decoded: bytes.into(), resolved: None, others: Vec::new() };
         }
-        let mut decoded: Vec<u8> = percent_decode_str(path).collect();
-        decoded.dedup_by(|next, previous| *next == b'/' && *previous == b'/');
+        let (decoded, mut others) = (decode(path), Vec::new());
         let resolved = Some(resolve_dots(&decoded)).filter(|resolved| *resolved != decoded);
-        Self { decoded: decoded.into(), resolved }
+        if resolved.is_some() || path.starts_with("//") || path.contains('\\') {
+            others.extend(Url::parse("http://host/").and_then(|base| base.join(path)).map(|url| decode(url.path())));
+        }
+        if decoded.contains(&b'\\') {
+            let slashed = decoded.iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect();
+            others.push(resolve_dots(&merge_slashes(slashed)));
+        }
+        if path.contains(';') {
+            let bare: Vec<_> = path.split('/').filter_map(|segment| segment.split(';').next()).collect();
+            others.push(resolve_dots(&decode(&bare.join("/"))));
+        }
+        Self { decoded: decoded.into(), resolved, others }
     }
+}
+
+fn decode(path: &str) -> Vec<u8> {
+    merge_slashes(percent_decode_str(path).collect())
+}
+
+fn merge_slashes(mut path: Vec<u8>) -> Vec<u8> {
+    path.dedup_by(|next, previous| *next == b'/' && *previous == b'/');
+    path
 }
 
 /// RFC 3986, 5.2.4.

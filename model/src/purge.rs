@@ -80,6 +80,12 @@ impl Purge {
                 self.prefixes.push(PurgePrefix(start[..start.len().min(PurgePrefix::MAX_BYTES)].to_owned()));
             }
         }
+        if keys().any(|key| key.query.is_some() || !key.ignore_query.is_empty() || key.sort_query) {
+            // The parameters that a prefix names may stand elsewhere in the key, or not at all.
+            for prefix in &mut self.prefixes {
+                prefix.0.truncate(prefix.0.find('?').unwrap_or(usize::MAX));
+            }
+        }
         if keys().any(|key| key.lowercase_path) {
             self.prefixes.extend(
                 self.prefixes.iter().map(|prefix| PurgePrefix(prefix.0.to_ascii_lowercase())).collect::<Vec<_>>(),

@@ -11,11 +11,12 @@ use crate::names::Host;
 use crate::path::{PathPattern, RoutePath};
 use crate::template::Template;
 use crate::values::{
-    ClientKey, FieldName, FieldValue, MethodName, Network, PairPattern, Secret, is_default, number, one_or_many,
+    ClientKey, FieldName, FieldValue, MethodName, Network, PairPattern, Secret, at_least_one, is_default, number,
+    one_or_many,
 };
 
 /// Every matching rule's lists, limits, signatures and header edits apply. The first redirect wins, and the last
-/// `rewrite`, `cache`, `cors` and `compress`.
+/// `rewrite`, `cache`, `cors` and `compress`. Rules that match a rewritten or lower-cased path apply too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
@@ -33,7 +34,7 @@ pub struct Rule {
     pub deny: Vec<Network>,
     #[serde(skip_serializing_if = "is_default")]
     pub rate_limit: Option<RateLimit>,
-    /// The URL must be signed with one of these keys: files of at least 32 characters.
+    /// Only GET and HEAD may pass, with a URL that is signed with one of these keys: files of at least 32 characters.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
     pub signed_with: Vec<Secret>,
     #[serde(skip_serializing_if = "is_default")]
@@ -49,7 +50,7 @@ pub struct Rule {
     pub cors: Option<Cors>,
     #[serde(skip_serializing_if = "is_default")]
     pub cache: Option<CacheRule>,
-    /// Text is compressed unless this is false.
+    /// Text is compressed unless this is false. Responses that may be personal are only if it is true.
     #[serde(skip_serializing_if = "is_default")]
     pub compress: Option<bool>,
 }
@@ -58,18 +59,18 @@ pub struct Rule {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Condition {
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "at_least_one")]
     pub path: Vec<PathPattern>,
     /// GET stands for HEAD too.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "at_least_one")]
     pub method: Vec<MethodName>,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "at_least_one")]
     pub host: Vec<Host>,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "at_least_one")]
     pub query: Vec<PairPattern>,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "at_least_one")]
     pub header: Vec<PairPattern>,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "at_least_one")]
     pub cookie: Vec<PairPattern>,
 }
 
@@ -233,7 +234,10 @@ impl Rule {
         let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
         let path = RoutePath::new(path);
         let path = path.resolved.as_deref().unwrap_or(&path.decoded);
-        let captures = self.when.path.iter().find_map(|pattern| pattern.glob.captures(path));
+        let lower = path.to_ascii_lowercase();
+        let captures = [path, &lower]
+            .into_iter()
+            .find_map(|path| self.when.path.iter().find_map(|pattern| pattern.glob.captures(path)));
         let filled = template.fill(&captures.or_else(|| self.when.path.is_empty().then(Vec::new))?, query);
         let climbs = filled.split('?').next().is_some_and(|path| path.split('/').any(|segment| segment == ".."));
         (!climbs).then_some(filled)
@@ -244,6 +248,9 @@ impl Rule {
             return Err(
                 Fault::at(at, "this rule does nothing").help("add an action, such as `cache`, or remove the rule")
             );
+        }
+        if self.unless == Some(Condition::default()) {
+            return Err(Fault::at(format!("{at}/unless"), "an empty `unless` makes an exception of every request"));
         }
         if let Some(stranger) =
             self.when.host.iter().find(|host| !hosts.iter().any(|own| own.covers(*host) || host.covers(own)))
@@ -259,8 +266,9 @@ impl Rule {
             return Err(fault.help("`openssl rand -hex 32` makes one"));
         }
         self.check_destinations(at)?;
-        self.request_headers.check(&format!("{at}/request_headers"))?;
-        self.response_headers.check(&format!("{at}/response_headers"))?;
+        let announced = ["cdn-loop", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"];
+        self.request_headers.check(&format!("{at}/request_headers"), &announced)?;
+        self.response_headers.check(&format!("{at}/response_headers"), &[])?;
         self.cors.iter().try_for_each(|cors| cors.check(&format!("{at}/cors")))
     }
 
@@ -286,7 +294,7 @@ impl Rule {
 }
 
 impl HeaderEdits {
-    fn check(&self, at: &str) -> Result<(), Fault> {
+    fn check(&self, at: &str, also_ours: &[&str]) -> Result<(), Fault> {
         const OURS: [&str; 11] = [
             "connection",
             "content-encoding",
@@ -301,9 +309,9 @@ impl HeaderEdits {
             "upgrade",
         ];
         let mut names = self.remove.iter().chain(self.set.keys()).chain(self.add.keys()).map(|name| name.0.as_str());
-        match names.find(|name| OURS.contains(name) || name.starts_with("selvedge-")) {
+        match names.find(|name| OURS.contains(name) || also_ours.contains(name) || name.starts_with("selvedge-")) {
             Some("host") => Err(Fault::at(at, "a rule cannot change `host`").help("set `host` on the origin")),
-            Some(name) => Err(Fault::at(at, format!("a rule cannot change `{name}`, which frames the message"))),
+            Some(name) => Err(Fault::at(at, format!("a rule cannot change `{name}`, which the edge writes"))),
             None => Ok(()),
         }
     }

@@ -177,6 +177,12 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// For a list that, left out, stands for everything: an empty one would seem to stand for nothing.
+pub(crate) fn at_least_one<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    let list = Some(one_or_many(from)?).filter(|list| !list.is_empty());
+    list.ok_or_else(|| serde::de::Error::custom("this list needs at least one member"))
+}
+
 // Serde takes a default only as the path of a function.
 pub(crate) fn number<const VALUE: u32>() -> u32 {
     VALUE

@@ -26,6 +26,8 @@ pub(crate) struct Activity {
     head_begun: AtomicBool,
     quiet_ticks: AtomicU32,
     has_served: AtomicBool,
+    /// A body is on its way that only the end of the connection ends, as in HTTP/1.0.
+    pub is_unframed: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,6 +11,8 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::{Instant, Sleep};
 
+use crate::fields;
+
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A cached body is `Whole`, which costs no allocation.
@@ -28,7 +30,7 @@ impl Body {
         if body.is_end_stream() { Self::empty() } else { Self::Stream(Box::pin(body.map_err(Into::into))) }
     }
 
-    /// A stream that fails once its sender has been silent for `patience`.
+    /// A stream from a peer. It fails once that has been silent for `patience`, and its trailers are fit to pass on.
     pub fn impatient<B>(body: B, patience: Duration) -> Self
     where
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
@@ -159,8 +161,11 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin> HttpBody for Impa
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
-        if let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) {
+        if let Poll::Ready(mut frame) = Pin::new(&mut this.body).poll_frame(cx) {
             this.waiting = false;
+            if let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut()) {
+                fields::strip(trailers, fields::is_for_nodes);
+            }
             return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
         }
         let timer = this.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(this.patience)));

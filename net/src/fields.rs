@@ -110,6 +110,16 @@ pub fn is_internal(name: &HeaderName) -> bool {
     name.as_str().starts_with("selvedge-")
 }
 
+/// Whether a field lists purge tags.
+pub fn is_tag_field(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "surrogate-key" | "cache-tag")
+}
+
+/// Whether a response's field is one that visitors do not get.
+pub fn is_for_nodes(name: &HeaderName) -> bool {
+    is_tag_field(name) || is_internal(name)
+}
+
 /// Removes hop-by-hop fields, those that `Connection` names, and those that `also` picks.
 pub fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
     let unwanted = headers.keys().filter(|name| is_hop_by_hop(name) || also(name)).cloned();

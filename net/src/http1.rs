@@ -57,18 +57,19 @@ struct Session<S> {
 
 impl<S: Service> Session<S> {
     async fn exchange(self: Arc<Self>, request: http::Request<Incoming>) -> Result<Response, Infallible> {
-        let (interim, takes_interim) = (Interim::default(), request.version() == Version::HTTP_11);
+        let (interim, is_current) = (Interim::default(), request.version() == Version::HTTP_11);
         let mut answer = pin!(self.service.respond(request.map(|body| Body::impatient(body, PAUSE)), &interim));
         let mut waiting = None;
         let mut response = poll_fn(|cx| {
             let outcome = self.activity.watch(answer.as_mut().poll(cx), &mut waiting);
-            interim.take(cx).iter().filter(|_| takes_interim).for_each(|head| self.aside.push(&encode(head)));
+            interim.take(cx).iter().filter(|_| is_current).for_each(|head| self.aside.push(&encode(head)));
             outcome
         })
         .await;
         // The flush that sends them wakes this task again.
         poll_fn(|_| if self.aside.pending.load(Relaxed) { Poll::Pending } else { Poll::Ready(()) }).await;
         if let Body::Stream(_) = response.body() {
+            self.activity.is_unframed.store(!is_current && response.body().length().is_none(), Relaxed);
             response = response.map(|body| Body::stream(Watched { body, activity: self.activity.clone(), waiting }));
         }
         Ok(response)
@@ -165,7 +166,14 @@ impl HttpBody for Watched {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
-        this.activity.watch(Pin::new(&mut this.body).poll_frame(cx), &mut this.waiting)
+        let frame = ready!(this.activity.watch(Pin::new(&mut this.body).poll_frame(cx), &mut this.waiting));
+        if frame
+            .as_ref()
+            .is_none_or(|frame| frame.as_ref().is_ok_and(|frame| frame.is_trailers() || this.body.is_empty()))
+        {
+            this.activity.is_unframed.store(false, Relaxed);
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use smallvec::SmallVec;
@@ -20,6 +21,15 @@ impl Socket {
     fn wrote(&self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         self.activity.wrote(&outcome);
         outcome
+    }
+}
+
+impl Drop for Socket {
+    /// An orderly close would make a broken body look whole.
+    fn drop(&mut self) {
+        if self.activity.is_unframed.load(Relaxed) {
+            _ = self.stream.set_zero_linger();
+        }
     }
 }
 

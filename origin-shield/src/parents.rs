@@ -114,6 +114,12 @@ impl Parents {
         shield.filter(|shield| !shield.is_me).map(|shield| (shield.clone(), Tier::Shield))
     }
 
+    /// The PoP's other edges, if this node is one and they can be reached.
+    pub fn neighbours(&self) -> Vec<Arc<Parent>> {
+        let is_other = |edge: &&Arc<Parent>| self.me().roles.has(Role::Edge) && !edge.is_me && edge.is_usable();
+        self.known.load().owners.iter().filter(is_other).cloned().collect()
+    }
+
     /// The nodes of a PoP, in the order in which to try them.
     pub fn relays(&self, pop: &Name) -> Vec<Arc<Parent>> {
         let mut relays: Vec<_> =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
+use futures_util::future::{BoxFuture, Shared, join_all};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
 use http::request::Parts;
 use parking_lot::Mutex;
@@ -35,14 +35,14 @@ pub struct OriginRoute {
 }
 
 impl OriginRoute {
-    fn describe(&self, fetch: &Fetch, as_tier: Tier) -> Fill {
+    fn describe(&self, fetch: &Fetch, tier: Tier) -> Fill {
         Fill {
             site: self.site.id(),
             version: self.site.number,
             route: self.index,
             policy: fetch.policy.index,
             position: Position { epoch: self.site.epoch, number: self.scope.marks.newest() },
-            to_shield: as_tier == Tier::Shield,
+            tier,
             key: fetch.key.as_str().to_owned(),
         }
     }
@@ -96,6 +96,34 @@ impl OriginRoute {
         Box::pin(async move { self.climb(&request, &fetch, tier).await })
     }
 
+    /// Tells another node of a write.
+    fn tell(&self, other: Arc<Parent>, fetch: &Fetch, tier: Tier) -> BoxFuture<'static, ()> {
+        let (visitor, ()) = http::Request::new(()).into_parts();
+        let request = wire::wrap(Call::Invalidate, self.describe(fetch, tier), &visitor, Body::empty());
+        Box::pin(async move {
+            if let Some(request) = request {
+                _ = tokio::time::timeout(SILENCE, other.channel().send(request)).await;
+            }
+        })
+    }
+
+    async fn tell_above(&self, fetch: &Fetch) {
+        let Some((parent, tier)) = self.parents.above(&fetch.key, fetch.tier) else { return };
+        let telling = self.tell(parent, fetch, tier).shared();
+        if tier == Tier::Owner {
+            return telling.await;
+        }
+        let (invalidating, key) = (self.invalidating.clone(), fetch.key.clone());
+        invalidating.lock().insert(key.clone(), telling.clone());
+        tokio::spawn(async move {
+            telling.await;
+            let mut invalidating = invalidating.lock();
+            if invalidating.get(&key).is_some_and(|newest| newest.peek().is_some()) {
+                invalidating.remove(&key);
+            }
+        });
+    }
+
     async fn directly(&self, request: &Parts, body: Body) -> Result<Response, Refusal> {
         let Some(backup) = &self.backup else { return self.origin.send(request, body).await.0 };
         let body = if self.origin.origin.is_healthy() || !backup.origin.is_healthy() {
@@ -128,26 +156,12 @@ impl Source for OriginRoute {
         }
     }
 
-    /// A write waits for the owner, which is near. It does not wait for the shield, but later fills of its key do.
-    async fn invalidate(&self, fetch: &Fetch) {
-        let Some((parent, tier)) = self.parents.above(&fetch.key, fetch.tier) else { return };
-        let (visitor, ()) = http::Request::new(()).into_parts();
-        let Some(request) = wire::wrap(Call::Invalidate, self.describe(fetch, tier), &visitor, Body::empty()) else {
-            return;
-        };
-        let telling =
-            async move { drop(tokio::time::timeout(SILENCE, parent.channel().send(request)).await) }.boxed().shared();
-        if tier == Tier::Owner {
-            return telling.await;
+    /// A write waits for its PoP, whose owner tells the edges that may have a hot copy. It does not wait for the
+    /// shield, but later fills of its key do.
+    async fn invalidate(&self, fetch: &Fetch, was_stored: bool) {
+        self.tell_above(fetch).await;
+        if was_stored && fetch.tier > Tier::Edge {
+            join_all(self.parents.neighbours().into_iter().map(|edge| self.tell(edge, fetch, Tier::Edge))).await;
         }
-        let (invalidating, key) = (self.invalidating.clone(), fetch.key.clone());
-        invalidating.lock().insert(key.clone(), telling.clone());
-        tokio::spawn(async move {
-            telling.await;
-            let mut invalidating = invalidating.lock();
-            if invalidating.get(&key).is_some_and(|newest| newest.peek().is_some()) {
-                invalidating.remove(&key);
-            }
-        });
     }
 }

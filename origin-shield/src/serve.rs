@@ -35,8 +35,7 @@ impl Tiers {
             fill.policy.map_or(Some(site.default_policy.clone()), |index| site.policies.get(index)?.clone())?;
         let in_step = (site.version.epoch, site.version.number) == (fill.position.epoch, fill.version)
             && site.marks.newest() >= fill.position.number;
-        let (key, tier) =
-            (route.scope.adopt(&policy, &fill.key)?, if fill.to_shield { Tier::Shield } else { Tier::Owner });
+        let (key, tier) = (route.scope.adopt(&policy, &fill.key)?, fill.tier);
         Some((
             Fetch { cache: self.cache.clone(), scope: route.scope.clone(), policy, source: route, key, tier },
             in_step,
@@ -54,11 +53,14 @@ impl Tiers {
             );
             self.counters.count(outcome, status);
         }
-        Some(served.map(|served| served.deliver(request, false).0))
+        Some(served.map(|served| served.deliver(request, Some(false)).0))
     }
 
     async fn invalidate(&self, request: &mut Parts) -> Option<Result<Response, Refusal>> {
-        self.admit(request)?.0.invalidate().await;
+        match self.admit(request)?.0 {
+            copy if copy.tier == Tier::Edge => _ = copy.invalidate_here(),
+            fetch => fetch.invalidate().await,
+        }
         Some(Ok(Response::default()))
     }
 

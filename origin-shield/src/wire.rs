@@ -8,6 +8,7 @@ use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, StatusCode};
 use hyper::body::Incoming;
+use selvedge_cache::Tier;
 use selvedge_link::Channel;
 use selvedge_link::calls::Call;
 use selvedge_model::{Name, Position, SiteId};
@@ -31,7 +32,8 @@ pub(crate) struct Fill {
     pub policy: Option<usize>,
     /// The child's place in the purge log.
     pub position: Position,
-    pub to_shield: bool,
+    /// What the other node is asked as.
+    pub tier: Tier,
     pub key: String,
 }
 

@@ -81,8 +81,10 @@ type Case<'a> = (&'a str, usize, &'a [&'a str], (&'a str, &'a str), &'a str);
 
 #[tokio::test]
 async fn some_responses_are_left_as_they_are() {
-    let lab = Lab::with_rules("when.path = '/off'\ncompress = false").await;
-    let rows: [Case; 9] = [
+    let lab =
+        Lab::with_rules("when.path = '/off'\ncompress = false\n[[rules]]\nwhen.path = '/on'\ncompress = true").await;
+    let rows: [Case; 10] = [
+        ("/on", 100, &[TEXT], ("cookie", "id=1"), "gzip"),
         ("/private", 100, &[TEXT], ("x-none", "1"), "gzip"),
         ("/off", 100, &[FRESH, TEXT], ("x-none", "1"), ""),
         ("/short", 2, &[FRESH, TEXT], ("x-none", "1"), ""),

@@ -84,6 +84,36 @@ async fn a_failing_server_costs_no_safe_request_and_is_soon_left_alone() {
 }
 
 #[tokio::test]
+async fn neither_one_broken_page_nor_a_visitors_protocol_takes_a_server_out() {
+    let (lab, servers) = pool("[{a}]\nbackup = 'spare'\n[origins.spare]\nservers = [{c}]").await;
+    servers[0].answer(|seen| match (seen.method.as_str(), seen.target.as_str()) {
+        ("PRI", _) => Reply::default().hang_up(),
+        (_, target) => Reply::status(if target == "/broken" { 503 } else { 200 }, "a", &[]),
+    });
+    assert_eq!(letters(&lab, 1).await, "a");
+    for _ in 0..5 {
+        lab.get("/broken").method("POST").await;
+        lab.get("/").method("POST").header("content-type", "application/grpc").body("call").await;
+    }
+    assert_eq!(letters(&lab, 2).await, "aa");
+}
+
+#[tokio::test]
+async fn a_server_at_its_cap_is_passed_over_for_one_with_room() {
+    let (lab, servers) = pool("[{a}, {b}]\nmax_connections = 2").await;
+    let gate = servers[0].gated(|_, gate| Reply::ok("a", &[]).after(gate));
+    let mut held = Vec::new();
+    for count in 1..=2 {
+        held.push(lab.get(&format!("/{count}")).later());
+        servers[0].has_seen(count).await;
+        assert_eq!(letters(&lab, 1).await, "b");
+    }
+    assert_eq!(letters(&lab, 4).await, "bbbb");
+    gate.open();
+    assert!(try_join_all(held).await.unwrap().iter().all(|answer| answer.text() == "a"));
+}
+
+#[tokio::test]
 async fn retries_stay_within_their_budget() {
     let (lab, servers) = pool("[{a}, {b}, {c}]\nretry_budget = 10").await;
     servers.iter().for_each(|server| server.answer(|_| Reply::status(502, "", &[])));

@@ -36,6 +36,7 @@ async fn a_single_page_app_has_one_page_its_files_and_a_live_api() {
     assert_eq!(lab.origin.last().header("cookie"), "session=1");
     lab.purge(&["--url", &format!("https://{HOST}/")]).await;
     assert_eq!(get(&lab, "/users/8", "").await.text(), "5 /index.html");
+    assert_eq!(get(&lab, "/live?room=1", "").header("sec-websocket-key", "a2V5").await.text(), "6 /live?room=1");
 }
 
 /// WordPress at its least careful: it marks no page as private, and signs in with a cookie.
@@ -88,6 +89,10 @@ async fn wordpress_keeps_two_signed_in_users_and_a_shopper_apart_and_caches_for_
     }
     let status = async |target, cookies| get(&lab, target, cookies).await.cache_status();
     assert_eq!([status("/shop/?utm_source=ad", "_ga=9").await, status("/cart/", "").await], ["hit", "fwd=bypass"]);
+    for target in ["/de/wp-json/wc/store/v1/cart", "/?rest.route=/wc/store/v1/cart", "/blog/my-account/"] {
+        assert_eq!(status(target, "").await, "fwd=bypass", "{target}");
+    }
+    assert!(get(&lab, "/wp-content/uploads/members/a.pdf", &ada).await.text().contains("for ada"));
     assert_eq!(get(&lab, "/wp-content/a.css", &ada).await.text(), "/wp-content/a.css for guest with nothing");
     assert_eq!(status("/wp-content/a.css", &bob).await, "hit");
 }

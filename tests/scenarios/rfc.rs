@@ -423,7 +423,7 @@ async fn stale_if_error_5861_4() {
         ("stale-if-error=600", "", Some(0), 200),
         ("stale-if-error=600", "", Some(404), 404),
         ("stale-if-error=5", "", Some(503), 503),
-        ("stale-if-error=600, must-revalidate", "", Some(0), 502),
+        ("stale-if-error=600, must-revalidate", "", Some(0), 504),
         ("stale-if-error=600, no-cache", "", Some(500), 500),
         ("x", "", Some(0), 502),
         ("x", "stale-if-error=600", Some(500), 200),
@@ -460,4 +460,21 @@ async fn via_and_max_forwards_9110_7_6() {
         (lab.get("/a").method("OPTIONS").header("max-forwards", "0").await.status, lab.origin.count()),
         (200, 1)
     );
+}
+
+#[tokio::test]
+async fn framing_9112_6() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let lab = Lab::new().await;
+    lab.origin.answer(|seen| match seen.target.as_str() {
+        "/whole" => Reply::chunked(&[]).chunk("all").chunk(""),
+        "/broken" => Reply::chunked(&[]).chunk("half").hang_up(),
+        _ => Reply::head(200, &["Transfer-Encoding: gzip, chunked"]).chunk("packed").chunk(""),
+    });
+    assert_eq!(lab.get("/coded").await.status, 502);
+    for (target, ends_well) in [("/whole", true), ("/broken", false)] {
+        let mut stream = tokio::net::TcpStream::connect((lab.node.address, 8080)).await.unwrap();
+        stream.write_all(format!("GET {target} HTTP/1.0\r\nHost: www.example.test\r\n\r\n").as_bytes()).await.unwrap();
+        assert_eq!(stream.read_to_end(&mut Vec::new()).await.is_ok(), ends_well, "{target}");
+    }
 }

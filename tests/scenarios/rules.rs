@@ -253,6 +253,7 @@ async fn a_signed_url_works_as_it_is_until_it_expires_and_all_share_one_object()
     ] {
         assert_eq!(lab.get(&bad).await.status, 403, "{bad}");
     }
+    assert_eq!(lab.get(&good).method("DELETE").await.status, 403);
     crate::lab::eventually("it expires", async || lab.text(&brief).await.contains("expired")).await;
 }
 
@@ -262,6 +263,9 @@ async fn a_rule_that_cannot_mean_what_it_says_is_refused() {
     lab.node.write("short.key", "secret");
     let rows = [
         ("when.path = '/a'", "does nothing"),
+        ("unless.path = []\nallow = []", "at least one member"),
+        ("unless = {}\nallow = []", "every request"),
+        ("request_headers.remove = 'X-Forwarded-For'", "which the edge writes"),
         ("when.hosts = 'a.test'\ncompress = false", "did you mean `host`?"),
         ("when.host = 'other.test'\ncompress = false", "not one of the site's hosts"),
         ("when.header = 'X-A: 1'\ncompress = false", "NAME=VALUE"),

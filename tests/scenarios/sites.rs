@@ -43,12 +43,14 @@ async fn the_first_route_that_matches_the_decoded_path_wins() {
         .deploy(site_with(&lab.origin, &format!("[origins.admin]\nservers = ['{}']\n{}", admin.url(), routes.concat())))
         .await
         .ok();
-    for target in ["/admin/", "/admin/a.txt", "/%61dmin/a.txt", "//admin/a.txt", "/admin%2fa.txt", "/admin/a/../b"] {
+    for target in ["/admin/", "/admin/a.txt", "/%61dmin/a.txt", "/admin//a.txt", "/admin%2fa.txt", "/admin/a/../b"] {
         assert_eq!(lab.text(target).await, "admin", "{target}");
         assert_eq!(admin.last().target, target);
     }
     assert_eq!([lab.text("/admin/open?x").await, lab.text("/a/b.txt").await], ["main", "main"]);
-    for (target, status) in [("/pub/../admin/a", 400), ("/pub/%2e%2e/admin/a", 400), ("/admin", 404)] {
+    for (target, status) in
+        [("/pub/../admin/a", 400), ("//admin/a.txt", 400), ("/pub/%2e%2e/admin/a", 400), ("/admin", 404)]
+    {
         assert_eq!(lab.get(target).await.status, status, "{target}");
     }
 }

@@ -155,3 +155,16 @@ async fn a_large_body_of_unknown_length_is_stored_and_then_has_ranges() {
     check_part(lab.get("/a"), &file, MIB - 1..3 * MIB).await;
     assert_eq!(lab.origin.count(), 1);
 }
+
+#[tokio::test]
+async fn a_cold_range_is_right_when_the_file_has_shrunk_or_the_origin_ignores_ranges() {
+    let lab = Lab::new().await;
+    lab.origin.answer(|seen| match seen.target.as_str() {
+        "/shrunk" => Reply::file(seen, &content(1_500_000, 1), "\"new\"", &[FRESH]),
+        _ => Reply::ok(content(8 << 20, 1), &[FRESH, "ETag: \"a\"", "Accept-Ranges: bytes"]),
+    });
+    let resumed = lab.get("/shrunk").header("range", "bytes=3000000-").header("if-range", "\"old\"").await;
+    assert_eq!((resumed.status, resumed.body.len()), (200, 1_500_000));
+    let part = lab.get("/deaf").header("range", "bytes=6000000-6000009").await;
+    assert_eq!(part.body, content(8 << 20, 1).slice(6_000_000..6_000_010));
+}

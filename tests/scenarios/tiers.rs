@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use rustix::process::Signal;
 
 use super::origins::deploy_servers;
-use crate::lab::{Answer, FRESH, Fleet, Gate, Node, Origin, Reply, eventually, site};
+use crate::lab::{Answer, FRESH, Fleet, Gate, Node, Origin, Reply, content, eventually, site};
 
 struct Pop {
     control: Node,
@@ -190,4 +190,52 @@ async fn an_origin_behind_a_pop_is_reached_only_through_that_pop() {
     fleet.edges[1].kill().await;
     let asked = fleet.origin.count();
     assert_eq!((fleet.edges[0].get("/d").await.status, fleet.origin.count()), (502, asked));
+}
+
+#[tokio::test]
+async fn a_soft_purge_is_not_undone_by_the_stale_copy_of_a_parent() {
+    let fleet = Fleet::new().await;
+    let lasting = "Cache-Control: max-age=600, stale-while-revalidate=60, stale-if-error=60";
+    fleet.origin.answer(move |seen| match seen.number {
+        1 => Reply::ok("old", &[lasting, "ETag: \"a\""]),
+        2 => Reply::status(503, "", &[]),
+        _ => Reply::ok("new", &[lasting]),
+    });
+    fleet.edges[0].get("/a").await;
+    fleet.control.purge(&["--all", "--soft"]).await.ok();
+    for edge in fleet.edges.iter().rev() {
+        eventually("the new copy comes", async || {
+            let answer = edge.get("/a").await;
+            assert!(!answer.headers.keys().any(|name| name.as_str().starts_with("selvedge")));
+            answer.text() == "new"
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_write_reaches_the_hot_copies_of_its_pop() {
+    let pop = Pop::of(3).await;
+    for writer in &pop.edges {
+        let mut old = String::new();
+        for edge in pop.edges.iter().cycle().take(9) {
+            old = edge.get("/a").await.text();
+        }
+        writer.get("/a").method("PUT").body("new").await;
+        for edge in &pop.edges {
+            assert_ne!(edge.get("/a").await.text(), old);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_stalls_holds_up_no_other_on_an_edge_that_does_not_own_the_object() {
+    let pop = Pop::of(2).await;
+    pop.origin.answer(|_| Reply::ok(content(48 << 20, 1), &[FRESH]));
+    for edge in &pop.edges {
+        let (stalled, eager) = tokio::join!(edge.get("/film").open(), edge.get("/film").into_future());
+        assert!(eager.body == content(48 << 20, 1));
+        assert!(Answer::read(stalled.unwrap()).await.unwrap().body == eager.body);
+        pop.control.purge(&["--all"]).await.ok();
+    }
 }

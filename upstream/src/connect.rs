@@ -90,6 +90,7 @@ async fn handshake(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, htt
     }
     let (sender, connection) = http1::Builder::new()
         .max_header_size(MAX_HEAD_BYTES as usize)
+        .max_headers(500)
         .max_buf_size(256 * 1024)
         // RFC 9112, 5.1 and 5.2, ask a proxy to mend both.
         .allow_spaces_after_header_name_in_responses(true)

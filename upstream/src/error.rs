@@ -21,6 +21,8 @@ pub enum OriginError {
     Exchange(#[from] hyper::Error),
     #[error("The origin switched protocols unasked.")]
     Switched,
+    #[error("The origin used a transfer coding unasked.")]
+    Coded,
 }
 
 impl From<OriginError> for Refusal {

@@ -12,6 +12,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use selvedge_net::tunnel::{self, WebSocket};
 use selvedge_net::{Body, InterimSender, Request, Response, fields};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::connect::{Connection, Sender};
@@ -25,17 +26,22 @@ pub(crate) struct Failure {
 }
 
 impl Origin {
-    pub(crate) async fn exchange(&self, member: &Member, request: &Parts, mut body: Body) -> Result<Response, Failure> {
+    /// Waits until the server's cap on connections allows one more.
+    pub(crate) async fn place(&self, member: &Member) -> Result<Option<OwnedSemaphorePermit>, OriginError> {
+        let Some(places) = member.places.clone().filter(|_| !self.spec.http2) else { return Ok(None) };
+        timeout(self.patience(), places.acquire_owned()).await.map(Result::ok).map_err(|_| OriginError::Busy)
+    }
+
+    pub(crate) async fn exchange(
+        &self,
+        member: &Member,
+        place: Option<OwnedSemaphorePermit>,
+        request: &Parts,
+        mut body: Body,
+    ) -> Result<Response, Failure> {
         let repeatable = request.method.is_safe() && body.is_empty();
         let is_websocket = request.extensions.get::<WebSocket>().is_some();
         let http2 = !is_websocket && (self.spec.http2 || fields::is_grpc(&request.headers));
-        let place = match member.places.clone().filter(|_| !http2) {
-            Some(places) => match timeout(self.patience(), places.acquire_owned()).await {
-                Ok(place) => place.ok(),
-                Err(_) => return Err(Failure { error: OriginError::Busy, unsent: Some(body) }),
-            },
-            None => None,
-        };
         let mut may_reuse = true;
         loop {
             let (mut connection, reused) = match self.connection(member, http2, std::mem::take(&mut may_reuse)).await {
@@ -128,7 +134,7 @@ impl Origin {
                 if early.status() != StatusCode::CONTINUE {
                     let mut head = http::Response::new(());
                     (*head.status_mut(), *head.headers_mut()) = (early.status(), early.headers().clone());
-                    fields::strip(head.headers_mut(), |name| fields::is_internal(name) || name == CONTENT_LENGTH);
+                    fields::strip(head.headers_mut(), |name| fields::is_for_nodes(name) || name == CONTENT_LENGTH);
                     interim.send(head);
                 }
             });
@@ -150,8 +156,12 @@ impl Origin {
             Ok::<_, OriginError>(from_server)
         });
         let (mut head, body) = response.into_parts();
-        // RFC 9112, 6.3.
+        // RFC 9112, 7.2 and 6.3.
+        let mut compressions = ["gzip", "x-gzip", "deflate", "compress", "x-compress"].into_iter();
         let chunked = head.headers.contains_key(TRANSFER_ENCODING);
+        if chunked && compressions.any(|coding| fields::lists(&head.headers, &TRANSFER_ENCODING, coding)) {
+            return Err(OriginError::Coded);
+        }
         fields::strip(&mut head.headers, |name| fields::is_internal(name) || (chunked && name == CONTENT_LENGTH));
         let is_stream = !head.headers.contains_key(CONTENT_LENGTH) && fields::is_event_stream(&head.headers);
         let patience = if is_stream { tunnel::IDLE } else { self.patience() };

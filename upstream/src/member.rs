@@ -1,5 +1,6 @@
 //! One server of an origin, and what this node thinks of it.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
@@ -31,6 +32,8 @@ pub(crate) struct Member {
     pools: OnceLock<PerCore<[Arc<Pool>; 2]>>,
     pub fails_probes: AtomicBool,
     failures: AtomicU32,
+    /// Hashes of the paths that it last failed and last served.
+    last_paths: [AtomicU64; 2],
     rests_until: AtomicU64,
     /// A moving average of the time to a response's head, and when that was last measured.
     microseconds: AtomicU64,
@@ -49,6 +52,7 @@ impl Member {
             pools: OnceLock::new(),
             fails_probes: false.into(),
             failures: 0.into(),
+            last_paths: Default::default(),
             rests_until: 0.into(),
             microseconds: 0.into(),
             measured: 0.into(),
@@ -66,6 +70,19 @@ impl Member {
     pub fn is_healthy(&self) -> bool {
         !self.fails_probes.load(Relaxed)
             && (self.failures.load(Relaxed) < FAILURES || self.rests_until.load(Relaxed) <= now_ms())
+    }
+
+    pub fn has_place(&self) -> bool {
+        self.places.as_ref().is_none_or(|places| places.available_permits() > 0)
+    }
+
+    /// One broken page does not count again and again against a server that has served another.
+    pub fn note_answer(&self, path: &str, succeeded: bool) {
+        let path = BuildHasherDefault::<DefaultHasher>::new().hash_one(path);
+        let is_repeated = self.last_paths[usize::from(succeeded)].swap(path, Relaxed) == path;
+        if succeeded || !is_repeated || [0, path].contains(&self.last_paths[1].load(Relaxed)) {
+            self.note(succeeded);
+        }
     }
 
     /// After its rest, one more failure is enough for the next.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::header::{HOST, USER_AGENT};
 use http::request::Parts;
 use selvedge_model::{Balance, Fault, HealthCheck, Name, OriginSpec};
-use selvedge_net::{Body, Response, Trace};
+use selvedge_net::{Body, Response, Trace, fields};
 
 use crate::balance::Balancer;
 use crate::exchange::Failure;
@@ -44,6 +44,10 @@ impl Origin {
         self.outside.guard.load().check(&self.tenant, address)
     }
 
+    fn has_alternatives(&self) -> bool {
+        self.members.len() > 1 || self.spec.backup.is_some()
+    }
+
     pub fn is_healthy(&self) -> bool {
         self.members.iter().any(Member::is_healthy)
     }
@@ -63,7 +67,12 @@ impl Origin {
         loop {
             let eligible =
                 |index: usize| tried & (1 << index) == 0 && (!any_healthy || self.members[index].is_healthy());
-            let Some(index) = self.balancer.choose(&self.spec, &self.members, &request.headers, eligible) else {
+            let can_spill = self.spec.max_connections.is_some() && self.spec.sticky.is_none();
+            let choose = |eligible: &dyn Fn(usize) -> bool| {
+                self.balancer.choose(&self.spec, &self.members, &request.headers, eligible)
+            };
+            let with_place = can_spill.then(|| choose(&|index| eligible(index) && self.members[index].has_place()));
+            let Some(index) = with_place.flatten().or_else(|| choose(&eligible)) else {
                 return (outcome, body);
             };
             tried |= 1 << index;
@@ -74,11 +83,10 @@ impl Origin {
                 Err(Failure { error, unsent }) => (Err(error), unsent),
             };
             if body.is_none() {
-                let has_alternative = self.members.len() > 1 || self.spec.backup.is_some();
                 retries += 1;
                 let spend = |budget: u32| budget.checked_sub(RETRY);
                 if !(repeatable
-                    && has_alternative
+                    && self.has_alternatives()
                     && retries <= self.spec.retries
                     && self.budget.fetch_update(Relaxed, Relaxed, spend).is_ok())
                 {
@@ -92,18 +100,26 @@ impl Origin {
     async fn attempt(&self, member: &Member, request: &Parts, body: Body) -> Result<Response, Failure> {
         let mut timing = (self.spec.balance == Balance::LeastTime).then(|| member.time());
         Trace::note(request, || format!("origin: asking {}", member.server));
-        let outcome = self.exchange(member, request, body).await;
+        let is_upload = !body.is_empty();
+        let outcome = match self.place(member).await {
+            Ok(place) => self.exchange(member, place, request, body).await,
+            Err(error) => Err(Failure { error, unsent: Some(body) }),
+        };
         Trace::note(request, || match &outcome {
             Ok(response) => format!("origin: answered {}", response.status().as_u16()),
             Err(failure) => format!("origin: {}", failure.error),
         });
-        // A visitor who breaks off an upload, or a queue on our side, says nothing about the server.
-        let succeeded = match &outcome {
-            Err(Failure { error: OriginError::Busy, .. }) => return outcome,
-            Err(Failure { error: OriginError::Exchange(error), .. }) if error.is_user() => return outcome,
-            outcome => outcome.as_ref().is_ok_and(|response| !is_failure(response)),
-        };
-        member.note(succeeded);
+        let succeeded = outcome.as_ref().is_ok_and(|response| !is_failure(response));
+        let is_unsent = outcome.as_ref().is_err_and(|failure| failure.unsent.is_some());
+        match outcome.as_ref().map_err(|failure| &failure.error) {
+            // What a visitor or a queue on our side can cause says nothing about the server.
+            Err(OriginError::Busy) => return outcome,
+            Err(OriginError::TimedOut) if is_upload && !is_unsent => return outcome,
+            Err(OriginError::Exchange(error)) if error.is_user() => return outcome,
+            Err(_) if !self.spec.http2 && fields::is_grpc(&request.headers) => return outcome,
+            _ if is_unsent || !self.has_alternatives() => member.note(succeeded),
+            _ => member.note_answer(request.uri.path(), succeeded),
+        }
         timing.iter_mut().for_each(|timing| timing.failed = !succeeded);
         outcome
     }
@@ -127,12 +143,8 @@ impl Origin {
         loop {
             ticks.tick().await;
             // Probes do not queue behind visitors for a connection.
-            let unqueued = member.places.as_ref().is_none_or(|places| places.available_permits() > 0);
-            if !unqueued {
-                continue;
-            }
             let asking = async {
-                let (head, body) = self.exchange(member, request, Body::empty()).await.ok()?.into_parts();
+                let (head, body) = self.exchange(member, None, request, Body::empty()).await.ok()?.into_parts();
                 _ = body.read(64 * 1024).await;
                 Some(head.status.as_u16() < 400)
             };

@@ -49,6 +49,16 @@ impl Code for Record {
     }
 }
 
+/// A thread that is woken for a read then lets the serving thread go on, and does the reads that gather in one turn.
+fn wait_for_turns() {
+    #[cfg(target_os = "linux")]
+    {
+        use thread_priority::{NormalThreadSchedulePolicy::Batch, ThreadPriority, ThreadSchedulePolicy::Normal};
+        let (thread, usual) = (thread_priority::thread_native_id(), ThreadPriority::Os(Default::default()));
+        _ = thread_priority::set_thread_priority_and_policy(thread, usual, Normal(Batch));
+    }
+}
+
 pub(super) struct Disk {
     foyer: HybridCache<String, Record>,
     blocks: PathBuf,
@@ -83,7 +93,8 @@ impl Disk {
             .with_tombstone_log(true);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
-            .max_blocking_threads(16)
+            .max_blocking_threads(4 * std::thread::available_parallelism()?.get())
+            .on_thread_start(wait_for_turns)
             .thread_name("disk")
             .enable_time()
             .build()?;

@@ -188,12 +188,16 @@ impl Store {
         });
     }
 
-    pub fn invalidate(&self, key: &Key) {
+    /// Says whether anything was stored.
+    pub fn invalidate(&self, key: &Key) -> bool {
+        let mut was_stored = self.disk.as_ref().is_some_and(|disk| disk.has(key));
         self.change(key, |entry| {
+            was_stored |= !entry.variants.is_empty();
             // The clock cannot tell which of two things in one millisecond came first, so see `Found::now`.
             (entry.invalidated, entry.variants) = (Time(Time::now().0 + 1), SmallVec::new());
             self.save(key, entry, Keep::Everywhere);
         });
+        was_stored
     }
 
     pub fn mark_unshared(&self, key: &Key, known: Option<&Entry>, now: Time) {

@@ -6,13 +6,13 @@ mod rate;
 
 use std::sync::Arc;
 
-use http::header::{COOKIE, LOCATION, RETRY_AFTER};
+use http::header::{CACHE_CONTROL, COOKIE, EXPIRES, LOCATION, RETRY_AFTER};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use selvedge_cache::Policy;
 use selvedge_cache::rules::Time;
 use selvedge_model::rule::{Cors, HeaderEdits, KeyRule, Rule};
-use selvedge_model::values::Network;
+use selvedge_model::values::{FieldName, FieldValue, Network};
 use selvedge_model::{RoutePath, signature};
 use selvedge_net::{Refusal, Response, Trace, fields};
 use selvedge_origin_shield::Upstreams;
@@ -25,12 +25,18 @@ pub(crate) use self::rate::RateLimits;
 pub(crate) struct Matched<'a> {
     site: &'a Upstreams,
     rules: SmallVec<[(usize, &'a Rule); 4]>,
+    redirect: Option<&'a Rule>,
+    rewrite: Option<&'a Rule>,
     /// The request's `Origin`, if CORS allows it.
     cors_origin: Option<HeaderValue>,
 }
 
 pub(crate) fn ambiguous_path() -> Refusal {
-    Refusal::new(StatusCode::BAD_REQUEST, "The dot segments in the path make it ambiguous.")
+    Refusal::new(StatusCode::BAD_REQUEST, "Servers differ on which resource this path names.")
+}
+
+fn is_read(visit: &Visit) -> bool {
+    matches!(visit.head.method, Method::GET | Method::HEAD)
 }
 
 fn retarget(visit: &mut Visit, target: Option<String>) -> Result<(), Refusal> {
@@ -40,28 +46,64 @@ fn retarget(visit: &mut Visit, target: Option<String>) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn edit(headers: &mut HeaderMap, edits: &HeaderEdits) {
+/// An error is given no lifetime: browsers would keep it for as long as the content that the rule has in mind.
+fn edit(headers: &mut HeaderMap, edits: &HeaderEdits, is_error: bool) {
+    let applies = |(name, value): &(&FieldName, &FieldValue)| {
+        let mentions_age = || value.0.as_bytes().windows(7).any(|word| word.eq_ignore_ascii_case(b"max-age"));
+        !(is_error && (name.0 == EXPIRES || (name.0 == CACHE_CONTROL && mentions_age())))
+    };
     edits.remove.iter().for_each(|name| drop(headers.remove(&name.0)));
-    edits.set.iter().for_each(|(name, value)| drop(headers.try_insert(&name.0, value.0.clone())));
-    edits.add.iter().for_each(|(name, value)| drop(headers.try_append(&name.0, value.0.clone())));
+    edits.set.iter().filter(applies).for_each(|(name, value)| drop(headers.try_insert(&name.0, value.0.clone())));
+    edits.add.iter().filter(applies).for_each(|(name, value)| drop(headers.try_append(&name.0, value.0.clone())));
+}
+
+fn with_lowercase_path(target: &str) -> String {
+    let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+    path.to_ascii_lowercase() + query
 }
 
 impl<'a> Matched<'a> {
+    /// Rules apply to every target that the request comes to have, so that no rewrite leads around a guard.
     #[inline]
     pub fn find(site: &'a Upstreams, visit: &Visit) -> Result<Self, Refusal> {
-        let mut matched = Self { site, rules: SmallVec::new(), cors_origin: None };
+        let mut matched = Self { site, rules: SmallVec::new(), redirect: None, rewrite: None, cors_origin: None };
         if site.version.spec.rules.is_empty() {
             return Ok(matched);
         }
-        let path = RoutePath::new(visit.head.uri.path());
-        for (index, rule) in site.version.spec.rules.iter().enumerate() {
-            if path.unambiguous(|path| condition::selects(rule, visit, path)).ok_or_else(ambiguous_path)? {
-                Trace::note(&visit.head, || format!("rule {} matches", index + 1));
-                matched.rules.push((index, rule));
-            }
+        matched.add(visit, visit.target())?;
+        matched.redirect = matched.rules.iter().map(|&(_, rule)| rule).find(|rule| rule.redirect.is_some());
+        matched.rewrite = matched.last(|_, rule| rule.rewrite.as_ref().and(Some(rule)));
+        if let Some(target) = matched.rewritten(visit).filter(|_| matched.redirect.is_none()) {
+            matched.add(visit, &target)?;
         }
         matched.cors_origin = matched.cors().and_then(|cors| cors::allowed_origin(cors, &visit.head.headers));
         Ok(matched)
+    }
+
+    fn add(&mut self, visit: &Visit, target: &str) -> Result<(), Refusal> {
+        let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+        let readings = RoutePath::new(path);
+        for (index, rule) in self.site.version.spec.rules.iter().enumerate() {
+            if readings.unambiguous(|path| condition::selects(rule, visit, path, query)).ok_or_else(ambiguous_path)?
+                && let Err(place) = self.rules.binary_search_by_key(&index, |&(index, _)| index)
+            {
+                Trace::note(&visit.head, || format!("rule {} matches {path}", index + 1));
+                self.rules.insert(place, (index, rule));
+            }
+        }
+        if self.lowers_case(visit) && path.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            return self.add(visit, &with_lowercase_path(target));
+        }
+        Ok(())
+    }
+
+    fn rewritten(&self, visit: &Visit) -> Option<String> {
+        self.rewrite.and_then(|rule| rule.fill(rule.rewrite.as_ref()?, visit.target()))
+    }
+
+    fn lowers_case(&self, visit: &Visit) -> bool {
+        let rule = &self.policy().rule;
+        rule.key.lowercase_path && !rule.bypass && is_read(visit)
     }
 
     #[inline]
@@ -83,8 +125,8 @@ impl<'a> Matched<'a> {
     }
 
     #[inline]
-    pub fn may_compress(&self) -> bool {
-        self.last(|_, rule| rule.compress).unwrap_or(true)
+    pub fn compress(&self) -> Option<bool> {
+        self.last(|_, rule| rule.compress)
     }
 
     /// Lists, limits and signatures, then preflights and redirects. A response ends the request.
@@ -111,14 +153,16 @@ impl<'a> Matched<'a> {
         }
         let mut unsigned = None;
         for (_, rule) in self.rules.iter().filter(|(_, rule)| !rule.signed_with.is_empty()) {
+            if !is_read(visit) {
+                return Err(Refusal::new(StatusCode::FORBIDDEN, "A signed URL is only for reading."));
+            }
             let verified = signature::verify(&rule.signed_with, visit.host(), visit.target(), Time::now().0 / 1000);
             unsigned = Some(verified.map_err(|why| Refusal::new(StatusCode::FORBIDDEN, why.to_string()))?.to_owned());
         }
         if unsigned.is_some() {
             retarget(visit, unsigned)?;
         }
-        let Some((rule, redirect)) = self.rules.iter().find_map(|(_, rule)| Some((rule, rule.redirect.as_ref()?)))
-        else {
+        let Some((rule, redirect)) = self.redirect.and_then(|rule| Some((rule, rule.redirect.as_ref()?))) else {
             return Ok(None);
         };
         let mut response = Response::default();
@@ -130,15 +174,19 @@ impl<'a> Matched<'a> {
 
     /// Rewrites and header edits. Returns what of those must go into the cache key.
     pub fn change_request(&self, visit: &mut Visit) -> Result<Vec<u8>, Refusal> {
-        if let Some((rule, rewrite)) = self.last(|_, rule| Some((rule, rule.rewrite.as_ref()?))) {
-            retarget(visit, rule.fill(rewrite, visit.target()))?;
+        if self.rewrite.is_some() {
+            retarget(visit, self.rewritten(visit))?;
             Trace::note(&visit.head, || format!("rewritten to {}", visit.target()));
+        }
+        // Before the route is chosen, whose filters must see the path that the origin will.
+        if self.lowers_case(visit) {
+            retarget(visit, Some(with_lowercase_path(visit.target())))?;
         }
         let mut extra = Vec::new();
         for edits in
             self.rules.iter().map(|(_, rule)| &rule.request_headers).filter(|edits| **edits != HeaderEdits::default())
         {
-            edit(&mut visit.head.headers, edits);
+            edit(&mut visit.head.headers, edits, false);
             _ = serde_json::to_writer(&mut extra, edits);
         }
         Ok(extra)
@@ -150,8 +198,7 @@ impl<'a> Matched<'a> {
         if rule.bypass || rule.key == KeyRule::default() {
             return Ok(());
         }
-        let (key, headers) = (&rule.key, &mut visit.head.headers);
-        let is_read = matches!(visit.head.method, Method::GET | Method::HEAD);
+        let (is_read, key, headers) = (is_read(visit), &rule.key, &mut visit.head.headers);
         if let Some(patterns) = &key.cookies {
             let kept = fields::cookies(headers)
                 .filter(|(name, value)| patterns.iter().any(|pattern| pattern.matches(name, value)));
@@ -177,7 +224,8 @@ impl<'a> Matched<'a> {
     }
 
     pub fn change_response(&self, response: &mut Response) {
-        self.rules.iter().for_each(|(_, rule)| edit(response.headers_mut(), &rule.response_headers));
+        let is_error = response.status().as_u16() >= 400;
+        self.rules.iter().for_each(|(_, rule)| edit(response.headers_mut(), &rule.response_headers, is_error));
         self.cors().inspect(|cors| cors::mark(cors, self.cors_origin.clone(), response.headers_mut()));
     }
 }

@@ -1,0 +1,27 @@
+//! What a write makes out of date, when a site's rules give a GET of its URL another key than the write has.
+
+use http::{HeaderMap, Method};
+use selvedge_cache::Fetch;
+use selvedge_plugin_host::Visit;
+
+use crate::Edge;
+use crate::rules::Matched;
+use crate::site::Site;
+
+/// How the writer would read the URL, and how a stranger would.
+pub(crate) fn readers(edge: &Edge, site: &Site, write: &Visit) -> Vec<Fetch> {
+    let read = |headers: HeaderMap| {
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        (head.method, head.uri, head.headers) = (Method::GET, write.head.uri.clone(), headers);
+        let mut visit = Visit { head, authority: write.authority.clone(), ..*write };
+        let rules = Matched::find(&site.upstreams, &visit).ok().filter(|rules| !rules.policy().rule.bypass)?;
+        let mut keyed = rules.change_request(&mut visit).ok()?;
+        let route = site.route(&visit.head).ok()?;
+        rules.shape_for_cache(&mut visit, &mut keyed).ok()?;
+        let key = route.scope.key(rules.policy(), &keyed, visit.https, visit.authority(), visit.target());
+        Some(route.fetch(edge, rules.policy(), key))
+    };
+    let mut readers: Vec<_> = [write.head.headers.clone(), HeaderMap::new()].into_iter().filter_map(read).collect();
+    readers.dedup_by(|one, other| one.key == other.key);
+    readers
+}
