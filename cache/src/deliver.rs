@@ -97,7 +97,7 @@ impl Served {
             }
         }
         let coding = coding.filter(|_| part.is_none());
-        let is_settled = reader.as_ref().is_none_or(|reader| !reader.is_arriving() && length.is_some());
+        let is_settled = reader.as_ref().is_none_or(|reader| coding.is_some() && reader.is_all_stored());
         match (reader, part, response.body_mut()) {
             (Some(reader), part, body) => *body = reader.body(part),
             (None, Some(part), Body::Whole(bytes)) => *bytes = bytes.slice(part.start as usize..part.end as usize),

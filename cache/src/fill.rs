@@ -174,7 +174,7 @@ impl Fill {
                 cache.store.mark_unshared(key, self.found.entry.as_deref(), received);
             }
             if !status.is_server_error() && !matches!(verdict, Ok(_) | Err(Unstorable::Status)) {
-                self.supersede(request);
+                self.supersede(request, status);
             }
         }
         let (terms, withheld) = verdict.ok()?;
@@ -185,9 +185,11 @@ impl Fill {
     }
 
     /// Drops the stored copy after an answer that cannot replace it, unless that may have been for this client alone.
-    fn supersede(&self, request: &Parts) {
+    fn supersede(&self, request: &Parts, status: StatusCode) {
         let rule = &self.fetch.policy.rule;
-        let is_for_all = !may_be_personal(rule, &request.headers) && !Directives::of(&request.headers).no_store;
+        let is_for_all = matches!(status.as_u16(), ..400 | 404 | 410)
+            && !may_be_personal(rule, &request.headers)
+            && !Directives::of(&request.headers).no_store;
         if let Some((old, _)) = self.found.object.as_ref().filter(|_| self.typical || is_for_all) {
             self.fetch.cache.store.forget(&self.fetch.key, old.head.facts.content);
         }

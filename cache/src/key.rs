@@ -27,6 +27,10 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn bypass() -> Self {
+        Self { rule: CacheRule { bypass: true, ..CacheRule::default() }, index: None, mark: ".bypass".to_owned() }
+    }
+
     pub fn new(index: usize, rule: &CacheRule) -> Self {
         let mark = format!(".{}", short_digest(serde_json::to_vec(rule).unwrap_or_default(), 12));
         Self { rule: rule.clone(), index: Some(index), mark }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::header::{CACHE_CONTROL, IF_RANGE};
+use http::header::{CACHE_CONTROL, COOKIE, ETAG, IF_RANGE, SET_COOKIE};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use http_body::Frame;
@@ -63,7 +63,7 @@ impl Reader {
         let slices = Slices { fetch: fetch.clone(), head, length, keep, refetch };
         if slices.refetch.is_none() {
             let stored = spool.map_or(length, |spool| spool.first())?;
-            (0..stored.div_ceil(SLICE)).all(|index| fetch.cache.store.has_blob(&slices.key(index))).then_some(())?;
+            slices.are_stored(stored).then_some(())?;
         }
         Some(Self { slices: Arc::new(slices), seat, coming: VecDeque::new() })
     }
@@ -72,7 +72,11 @@ impl Reader {
         self.slices.length
     }
 
-    pub fn is_arriving(&self) -> bool {
+    pub fn is_all_stored(&self) -> bool {
+        !self.is_arriving() && self.length().is_some_and(|length| self.slices.are_stored(length))
+    }
+
+    fn is_arriving(&self) -> bool {
         self.seat.is_some()
     }
 
@@ -134,6 +138,10 @@ impl Slices {
         self.fetch.key.blob(self.head.facts.content, index)
     }
 
+    fn are_stored(&self, up_to: u64) -> bool {
+        (0..up_to.div_ceil(SLICE)).all(|index| self.fetch.cache.store.has_blob(&self.key(index)))
+    }
+
     fn get(self: &Arc<Self>, index: u64) -> Making {
         use futures_util::FutureExt;
         let (slices, key, cache) = (self.clone(), self.key(index), &self.fetch.cache);
@@ -160,11 +168,15 @@ impl Slices {
         let (mut request, length) = self.refetch.clone().zip(self.length).ok_or(Missing::Gone)?;
         ask_for_slice(&mut request, index);
         Trace::note(&request, || format!("cache: slice {index} is not stored"));
-        let (head, body) = self.fetch.source.fetch(&request, Body::empty(), Some(&self.fetch)).await?.into_parts();
+        let (mut head, body) = self.fetch.source.fetch(&request, Body::empty(), Some(&self.fetch)).await?.into_parts();
         if head.status.is_server_error() {
             return Err(
                 Refusal::new(StatusCode::BAD_GATEWAY, "The origin failed to send a part of the content.").into()
             );
+        }
+        // A load balancer gives every newcomer a cookie. Nobody gets a slice's fields, and these bytes are not personal.
+        if head.headers.contains_key(ETAG) || !request.headers.contains_key(COOKIE) {
+            head.headers.remove(SET_COOKIE);
         }
         let same = head.status == StatusCode::PARTIAL_CONTENT
             && Exchange::may_be_added(&self.fetch.policy.rule, &request.headers, &head.headers)

@@ -344,6 +344,9 @@ pub fn freshen(stored: &mut HeaderMap, mut confirmation: HeaderMap) {
     for name in [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE] {
         confirmation.remove(name);
     }
+    for digest in ["content-digest", "content-md5"] {
+        confirmation.remove(digest);
+    }
     stored.remove(AGE);
     stored.remove(DATE);
     stored.extend(confirmation);

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use http::header::{COOKIE, Entry, HOST, LOCATION};
+use http::header::{ALLOW, COOKIE, Entry, HOST, LOCATION};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 use ipnet::IpNet;
@@ -40,6 +40,16 @@ pub(crate) fn visit(mut head: Parts, https: bool, peer: IpAddr, trusted_proxies:
         join_cookies(&mut head.headers);
     }
     Ok(Visit { head, authority, https, client })
+}
+
+/// For a request that no site has taken.
+#[cold]
+pub(crate) fn refuse(refusal: Refusal) -> Response {
+    let mut response = Response::from(refusal);
+    if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"));
+    }
+    response
 }
 
 /// The target's own authority wins over `Host` (RFC 9112, 3.2).

@@ -38,7 +38,7 @@ impl Service for Visitor {
         let is_head = request.method() == Method::HEAD;
         let (mut response, outcome) = match self.serve(request, interim).await {
             Ok(served) => served,
-            Err(refusal) => (refusal.into(), Outcome::Passed),
+            Err(refusal) => (admit::refuse(refusal), Outcome::Passed),
         };
         if is_head || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             drop_body(&mut response);

@@ -89,6 +89,20 @@ impl<'a> RoutePath<'a> {
     }
 }
 
+/// A target with the letters of its path in lower case, those that are percent-encoded too.
+pub fn with_lowercase_path(target: &str) -> String {
+    let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+    let mut pieces = path.split('%');
+    let mut lower = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(letter @ b'A'..=b'Z') => lower.extend([char::from(letter)].into_iter().chain(piece[2..].chars())),
+            _ => lower.extend(["%", piece]),
+        }
+    }
+    lower.to_ascii_lowercase() + query
+}
+
 fn decode(path: &str) -> Vec<u8> {
     merge_slashes(percent_decode_str(path).collect())
 }

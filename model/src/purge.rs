@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::names::{Host, Invalid, written_as_text};
+use crate::path::with_lowercase_path;
 use crate::rule::Rule;
 
 /// A place in a site's purge log. A site that is created anew starts a new epoch, which voids all older objects.
@@ -88,7 +89,7 @@ impl Purge {
         }
         if keys().any(|key| key.lowercase_path) {
             self.prefixes.extend(
-                self.prefixes.iter().map(|prefix| PurgePrefix(prefix.0.to_ascii_lowercase())).collect::<Vec<_>>(),
+                self.prefixes.iter().map(|prefix| PurgePrefix(with_lowercase_path(&prefix.0))).collect::<Vec<_>>(),
             );
         }
         self.prefixes.sort_unstable();

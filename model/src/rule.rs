@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::fault::{Fault, within};
 use crate::names::Host;
-use crate::path::{PathPattern, RoutePath};
+use crate::path::{PathPattern, RoutePath, with_lowercase_path};
 use crate::template::Template;
 use crate::values::{
     ClientKey, FieldName, FieldValue, MethodName, Network, PairPattern, Secret, at_least_one, is_default, number,
@@ -222,12 +222,24 @@ impl KeyRule {
             // Stable, because the order of one name's values may mean something.
             parameters.sort_by_key(|parameter| parameter.split('=').next());
         }
-        let path = if self.lowercase_path { path.to_ascii_lowercase() } else { path.to_owned() };
+        let path = if self.lowercase_path { with_lowercase_path(path) } else { path.to_owned() };
         Some(if parameters.is_empty() { path } else { format!("{path}?{}", parameters.join("&")) })
     }
 }
 
 impl Rule {
+    /// Whether it may stand between a visitor and the origin, so that a request must not get around it.
+    pub fn is_guard(&self) -> bool {
+        let admits = self.allow.is_some() || !self.deny.is_empty() || !self.signed_with.is_empty();
+        admits || self.rate_limit.is_some() || self.request_headers != HeaderEdits::default() || self.turns_some_away()
+    }
+
+    /// Whether it redirects some visitors and not others, as to a page for signing in.
+    pub fn turns_some_away(&self) -> bool {
+        let asks_who = |it: &Condition| !(it.cookie.is_empty() && it.header.is_empty() && it.query.is_empty());
+        self.redirect.is_some() && self.unless.iter().chain([&self.when]).any(asks_who)
+    }
+
     /// Fills a redirect's or rewrite's template from a target. `None` if that has none of the rule's paths, or would
     /// climb out of where the template puts it.
     pub fn fill(&self, template: &Template, target: &str) -> Option<String> {

@@ -34,7 +34,7 @@ async fn rules_apply_to_a_rewritten_or_lower_cased_path() {
         [[rules]]\nwhen.path = '/account/*'\ncache.bypass = true"
     ))
     .await;
-    for target in ["/ADMIN/x", "/en/admin/x", "/EN/Admin/x"] {
+    for target in ["/ADMIN/x", "/en/admin/x", "/EN/Admin/x", "/%41dmin/x"] {
         assert_eq!(lab.get(target).await.status, 403, "{target}");
     }
     for target in ["/Account/me", "/en/account/me"] {
@@ -45,6 +45,30 @@ async fn rules_apply_to_a_rewritten_or_lower_cased_path() {
 }
 
 #[tokio::test]
+async fn a_rewrite_undoes_neither_a_bypass_nor_a_redirect_to_sign_in() {
+    let lab = Lab::with_rules(
+        "when.path = '/mine/*'\ncache.bypass = true\nrewrite = '/app/$1'
+        [[rules]]\nwhen.path = '/app/*'\ncache.ttl = 60
+        [[rules]]\nwhen.path = '/en/*'\nrewrite = '/$1'
+        [[rules]]\nwhen.path = '/members/*'\nunless.cookie = 'session'\nredirect.to = '/login?to=$1'
+        [[rules]]\nwhen.path = '/index.html'\nredirect.to = '/en/index.html'",
+    )
+    .await;
+    assert_eq!(lab.get("/mine/me").await.cache_status(), "fwd=bypass");
+    assert_eq!(lab.get("/en/members/x").await.header("location"), "/login?to=x");
+    assert_eq!(lab.get("/en/index.html").await.status, 200);
+}
+
+#[tokio::test]
+async fn an_ambiguous_path_that_meets_no_guard_is_served_but_not_cached() {
+    let lab = Lab::with_rules("when.path = ['/static/*', '/*.css']\ncache.ttl = 60").await;
+    for target in ["//static/a", "/static/../account", "/account;x.css"] {
+        let answer = lab.get(target).await;
+        assert_eq!((answer.status, answer.cache_status().as_str()), (200, "fwd=bypass"), "{target}");
+    }
+}
+
+#[tokio::test]
 async fn a_rule_gives_an_error_no_lifetime() {
     let lab = Lab::with_rules("response_headers.set = { Cache-Control = 'max-age=9000', X-Site = '1' }").await;
     lab.origin.answer(|seen| Reply::status(seen.target[1..].parse().unwrap(), "", &[]));
@@ -52,10 +76,13 @@ async fn a_rule_gives_an_error_no_lifetime() {
         let answer = lab.get(target).await;
         assert_eq!([answer.header("cache-control"), answer.header("x-site")], [lifetime, "1"]);
     }
+    lab.deploy("[[rules]]\nresponse_headers.set.Cache-Control = 'no-store, max-age=0'").await;
+    assert_eq!(lab.get("/404").await.header("cache-control"), "no-store, max-age=0");
 }
 
 #[tokio::test]
 async fn trace_is_refused() {
     let lab = Lab::new().await;
-    assert_eq!((lab.get("/").method("TRACE").await.status, lab.origin.count()), (405, 0));
+    let answer = lab.get("/").method("TRACE").await;
+    assert_eq!((answer.status, answer.header("allow").contains("GET"), lab.origin.count()), (405, true, 0));
 }

@@ -96,3 +96,19 @@ async fn wordpress_keeps_two_signed_in_users_and_a_shopper_apart_and_caches_for_
     assert_eq!(get(&lab, "/wp-content/a.css", &ada).await.text(), "/wp-content/a.css for guest with nothing");
     assert_eq!(status("/wp-content/a.css", &bob).await, "hit");
 }
+
+#[test]
+fn the_manuals_examples_are_valid_sites() {
+    let start = "name = 'a'\nhosts = ['a.test']\n[origins.main]\nservers = 'https://b.test'\n";
+    let route = "[[routes]]\npath = '/*'\norigin = 'main'\n";
+    for (page, before) in [("sites", String::new()), ("plugins", start.to_owned()), ("rules", [start, route].concat())]
+    {
+        let text = std::fs::read_to_string(crate::lab::repository().join(format!("docs/{page}.md"))).unwrap();
+        let examples: Vec<_> = text.split("```").filter_map(|block| block.strip_prefix("toml\n")).collect();
+        assert!(!examples.is_empty(), "{page}");
+        for example in examples {
+            let read = |path: &str, _| Ok(selvedge_model::Digest::of(path).to_string());
+            assert_eq!(selvedge_model::site_file::parse(&(before.clone() + example), read).err(), None, "{example}");
+        }
+    }
+}

@@ -280,12 +280,13 @@ async fn validation_9111_4_3() {
         (_, true) => Reply::ok(format!("v{}", seen.number), &["Cache-Control: no-cache", TAG, &line, "Vary: x-team"]),
         ("/other", false) => Reply::head(304, &[FRESH, "ETag: \"b\""]),
         ("/changed", false) => Reply::ok("changed", &[FRESH]),
-        _ => Reply::head(304, &[FRESH, "Content-Encoding: gzip", "Content-Length: 99"]),
+        _ => Reply::head(304, &[FRESH, "Content-Encoding: gzip", "Content-Length: 99", "Content-Digest: sha-256=::"]),
     });
     let twice =
         async |target| [lab.get(target).header("x-team", "a").await, lab.get(target).header("x-team", "a").await];
     let [first, confirmed] = twice("/same").await;
     assert_eq!([confirmed.text(), confirmed.header("content-encoding")], [first.text(), String::new()]);
+    assert_eq!(confirmed.header("content-digest"), "");
     assert_eq!(
         ["if-none-match", "if-modified-since", "x-team"].map(|name| lab.origin.last().header(name)),
         ["\"a\"", &modified, "a"]

@@ -35,7 +35,7 @@ async fn a_rule_matches_when_each_of_its_lists_does_and_no_exception() {
     for (number, (visit, expected)) in rows.into_iter().enumerate() {
         assert_eq!(visit.await.header("x-rule"), expected, "row {number}");
     }
-    assert_eq!(lab.get("/b/../a/c").await.status, 400);
+    assert_eq!(lab.get("/b/../a/c").await.cache_status(), "fwd=bypass");
 }
 
 #[tokio::test]

@@ -18,6 +18,27 @@ async fn a_personal_slice_is_not_stored() {
 }
 
 #[tokio::test]
+async fn a_slice_that_only_sets_a_cookie_breaks_no_download() {
+    let lab = Lab::new().await;
+    lab.origin.answer(|seen| {
+        let cookie = if seen.header("cookie").is_empty() { "Set-Cookie: lb=1" } else { "X-Known: 1" };
+        Reply::file(seen, &content(3 << 20, 1), "\"a\"", &[FRESH, cookie])
+    });
+    lab.get("/a").header("range", "bytes=0-9").header("cookie", "lb=1").await;
+    let whole = lab.get("/a").await;
+    assert!(whole.body == content(3 << 20, 1) && whole.header("set-cookie").is_empty());
+}
+
+#[tokio::test]
+async fn a_visitor_whom_the_origin_turns_away_evicts_nothing() {
+    let lab = Lab::new().await;
+    lab.get("/a").await;
+    lab.origin.answer(|_| Reply::status(403, "", &[]));
+    assert_eq!(lab.get("/a").header("cache-control", "no-cache").await.status, 403);
+    assert_eq!(lab.text("/a").await, "v1");
+}
+
+#[tokio::test]
 async fn a_personal_confirmation_adds_no_field_to_the_shared_copy() {
     let lab = Lab::new().await;
     lab.origin.answer(|seen| match (seen.header("authorization").is_empty(), seen.method.as_str()) {

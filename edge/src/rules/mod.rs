@@ -4,7 +4,7 @@ mod condition;
 mod cors;
 mod rate;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use http::header::{CACHE_CONTROL, COOKIE, EXPIRES, LOCATION, RETRY_AFTER};
 use http::uri::PathAndQuery;
@@ -13,7 +13,7 @@ use selvedge_cache::Policy;
 use selvedge_cache::rules::Time;
 use selvedge_model::rule::{Cors, HeaderEdits, KeyRule, Rule};
 use selvedge_model::values::{FieldName, FieldValue, Network};
-use selvedge_model::{RoutePath, signature};
+use selvedge_model::{RoutePath, signature, with_lowercase_path};
 use selvedge_net::{Refusal, Response, Trace, fields};
 use selvedge_origin_shield::Upstreams;
 use selvedge_plugin_host::Visit;
@@ -25,7 +25,10 @@ pub(crate) use self::rate::RateLimits;
 pub(crate) struct Matched<'a> {
     site: &'a Upstreams,
     rules: SmallVec<[(usize, &'a Rule); 4]>,
-    redirect: Option<&'a Rule>,
+    /// One of the request's targets must not be cached, whatever the rules for the others say.
+    bypass: bool,
+    /// With the rewritten target, if it matched that.
+    redirect: Option<(&'a Rule, Option<String>)>,
     rewrite: Option<&'a Rule>,
     /// The request's `Origin`, if CORS allows it.
     cors_origin: Option<HeaderValue>,
@@ -49,32 +52,31 @@ fn retarget(visit: &mut Visit, target: Option<String>) -> Result<(), Refusal> {
 /// An error is given no lifetime: browsers would keep it for as long as the content that the rule has in mind.
 fn edit(headers: &mut HeaderMap, edits: &HeaderEdits, is_error: bool) {
     let applies = |(name, value): &(&FieldName, &FieldValue)| {
-        let mentions_age = || value.0.as_bytes().windows(7).any(|word| word.eq_ignore_ascii_case(b"max-age"));
-        !(is_error && (name.0 == EXPIRES || (name.0 == CACHE_CONTROL && mentions_age())))
+        let says = |word: &[u8]| value.0.as_bytes().windows(word.len()).any(|there| there.eq_ignore_ascii_case(word));
+        let grants = || says(b"max-age") && ![&b"max-age=0"[..], b"no-store", b"no-cache"].into_iter().any(says);
+        !(is_error && (name.0 == EXPIRES || (name.0 == CACHE_CONTROL && grants())))
     };
     edits.remove.iter().for_each(|name| drop(headers.remove(&name.0)));
     edits.set.iter().filter(applies).for_each(|(name, value)| drop(headers.try_insert(&name.0, value.0.clone())));
     edits.add.iter().filter(applies).for_each(|(name, value)| drop(headers.try_append(&name.0, value.0.clone())));
 }
 
-fn with_lowercase_path(target: &str) -> String {
-    let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
-    path.to_ascii_lowercase() + query
-}
-
 impl<'a> Matched<'a> {
     /// Rules apply to every target that the request comes to have, so that no rewrite leads around a guard.
     #[inline]
     pub fn find(site: &'a Upstreams, visit: &Visit) -> Result<Self, Refusal> {
-        let mut matched = Self { site, rules: SmallVec::new(), redirect: None, rewrite: None, cors_origin: None };
+        let mut matched =
+            Self { site, rules: SmallVec::new(), bypass: false, redirect: None, rewrite: None, cors_origin: None };
         if site.version.spec.rules.is_empty() {
             return Ok(matched);
         }
         matched.add(visit, visit.target())?;
-        matched.redirect = matched.rules.iter().map(|&(_, rule)| rule).find(|rule| rule.redirect.is_some());
+        matched.redirect = matched.first(|rule| rule.redirect.is_some()).map(|rule| (rule, None));
         matched.rewrite = matched.last(|_, rule| rule.rewrite.as_ref().and(Some(rule)));
         if let Some(target) = matched.rewritten(visit).filter(|_| matched.redirect.is_none()) {
             matched.add(visit, &target)?;
+            // Other redirects may lead from the new path back to the old one.
+            matched.redirect = matched.first(Rule::turns_some_away).map(|rule| (rule, Some(target)));
         }
         matched.cors_origin = matched.cors().and_then(|cors| cors::allowed_origin(cors, &visit.head.headers));
         Ok(matched)
@@ -82,19 +84,32 @@ impl<'a> Matched<'a> {
 
     fn add(&mut self, visit: &Visit, target: &str) -> Result<(), Refusal> {
         let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
-        let readings = RoutePath::new(path);
+        let (readings, mut cache) = (RoutePath::new(path), None);
         for (index, rule) in self.site.version.spec.rules.iter().enumerate() {
-            if readings.unambiguous(|path| condition::selects(rule, visit, path, query)).ok_or_else(ambiguous_path)?
-                && let Err(place) = self.rules.binary_search_by_key(&index, |&(index, _)| index)
-            {
+            let selects = |path: &[u8]| condition::selects(rule, visit, path, query);
+            let matches = match readings.unambiguous(selects) {
+                Some(matches) => matches,
+                None if rule.is_guard() => return Err(ambiguous_path()),
+                None => {
+                    self.bypass = true;
+                    selects(&readings.decoded)
+                }
+            };
+            cache = rule.cache.as_ref().filter(|_| matches).or(cache);
+            if matches && let Err(place) = self.rules.binary_search_by_key(&index, |&(index, _)| index) {
                 Trace::note(&visit.head, || format!("rule {} matches {path}", index + 1));
                 self.rules.insert(place, (index, rule));
             }
         }
-        if self.lowers_case(visit) && path.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            return self.add(visit, &with_lowercase_path(target));
+        self.bypass |= cache.is_some_and(|cache| cache.bypass);
+        match self.lowers_case(visit).then(|| with_lowercase_path(target)) {
+            Some(lower) if lower != target => self.add(visit, &lower),
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    fn first(&self, is_wanted: impl Fn(&Rule) -> bool) -> Option<&'a Rule> {
+        self.rules.iter().map(|&(_, rule)| rule).find(|rule| is_wanted(rule))
     }
 
     fn rewritten(&self, visit: &Visit) -> Option<String> {
@@ -121,6 +136,10 @@ impl<'a> Matched<'a> {
 
     #[inline]
     pub fn policy(&self) -> &'a Arc<Policy> {
+        static BYPASS: LazyLock<Arc<Policy>> = LazyLock::new(|| Arc::new(Policy::bypass()));
+        if self.bypass {
+            return &BYPASS;
+        }
         self.last(|index, _| self.site.policies[index].as_ref()).unwrap_or(&self.site.default_policy)
     }
 
@@ -162,12 +181,14 @@ impl<'a> Matched<'a> {
         if unsigned.is_some() {
             retarget(visit, unsigned)?;
         }
-        let Some((rule, redirect)) = self.redirect.and_then(|rule| Some((rule, rule.redirect.as_ref()?))) else {
+        let Some((rule @ Rule { redirect: Some(redirect), .. }, target)) = &self.redirect else {
             return Ok(None);
         };
         let mut response = Response::default();
         *response.status_mut() = StatusCode::from_u16(redirect.status as u16).unwrap_or(StatusCode::FOUND);
-        let location = rule.fill(&redirect.to, visit.target()).and_then(|location| location.try_into().ok());
+        let location = rule
+            .fill(&redirect.to, target.as_deref().unwrap_or(visit.target()))
+            .and_then(|location| location.try_into().ok());
         response.headers_mut().insert(LOCATION, location.ok_or_else(ambiguous_path)?);
         Ok(Some(response))
     }
