@@ -28,7 +28,7 @@ impl Interim {
 
     /// Those that have come since the last call.
     #[inline]
-    pub(crate) fn take(&self, cx: &Context<'_>) -> Vec<http::Response<()>> {
+    pub fn take(&self, cx: &Context<'_>) -> Vec<http::Response<()>> {
         let Some(sender) = self.0.get() else { return Vec::new() };
         let mut queue = sender.0.lock();
         queue.waker = Some(cx.waker().clone());

@@ -2,6 +2,7 @@
 //! node does when it is one of those for another.
 
 mod counters;
+mod early;
 mod parents;
 mod relay;
 mod resume;

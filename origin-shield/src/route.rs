@@ -68,11 +68,14 @@ impl OriginRoute {
 
     /// The parent is judged by probes alone: a long wait may be the origin's fault.
     async fn ask(&self, parent: &Parent, fill: Fill, request: &Parts) -> Option<Result<Response, Refusal>> {
-        let response = tokio::select! {
-            response = parent.channel().send(wire::wrap(Call::Fill, fill, request, Body::empty())?) => response.ok()?,
-            () = parent.falls_to(Health::Slow) => return None,
+        let asking = async {
+            let response = parent.channel().send(wire::wrap(Call::Fill, fill, request, Body::empty())?).await.ok()?;
+            wire::receive(request, response, self.origin.patience()).await
         };
-        wire::receive(request, response, self.origin.patience()).await
+        tokio::select! {
+            outcome = asking => outcome,
+            () = parent.falls_to(Health::Slow) => None,
+        }
     }
 
     /// Lets the body go on from the tiers above `tier`, should `parent` die.

@@ -1,19 +1,28 @@
 //! What a node does for another as an owner, a shield or a relay. It repeats no rule and no plugin.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 use http::request::Parts;
 use selvedge_cache::{Fetch, Outcome, Tier};
 use selvedge_link::calls::Call;
 use selvedge_model::Role;
-use selvedge_net::{Body, Refusal, Request, Response};
+use selvedge_net::{Body, Interim, Refusal, Request, Response};
 
 use crate::Tiers;
+use crate::early::Answering;
 use crate::wire::{self, Fill, Relay};
 
 impl Tiers {
     /// Answers a call that has been admitted.
-    pub async fn answer(&self, call: Call, request: Request) -> Response {
-        let (mut request, body) = request.into_parts();
+    pub async fn answer(self: Arc<Self>, call: Call, request: Request) -> Response {
+        let ((mut request, body), interim) = (request.into_parts(), Interim::default());
+        request.extensions.clear();
+        request.extensions.insert(interim.sender());
+        Answering { answer: Box::pin(self.serve(call, request, body)), interim }.respond().await
+    }
+
+    async fn serve(self: Arc<Self>, call: Call, mut request: Parts, body: Body) -> Response {
         let outcome = match call {
             Call::Fill => self.fill(&mut request).await,
             Call::Invalidate => self.invalidate(&mut request).await,

@@ -17,6 +17,8 @@ use selvedge_net::{Body, Refusal, Request, Response, Trace, fields};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::early;
+
 const ENVELOPE: HeaderName = HeaderName::from_static("selvedge-envelope");
 /// On every response that the other node stands behind. Without it, the request is tried another way.
 const VERDICT: HeaderName = HeaderName::from_static("selvedge-verdict");
@@ -80,7 +82,6 @@ pub(crate) fn unwrap<T: DeserializeOwned>(request: &mut Parts, me: &Name) -> Opt
     (request.method, request.uri) =
         (envelope.method.parse().ok()?, envelope.target.parse::<http::uri::PathAndQuery>().ok()?.into());
     request.headers.insert(HOST, envelope.host.try_into().ok()?);
-    request.extensions.clear();
     if envelope.websocket {
         request.extensions.insert(WebSocket);
     }
@@ -117,6 +118,7 @@ pub(crate) async fn receive(
     response: http::Response<Incoming>,
     patience: Duration,
 ) -> Option<Result<Response, Refusal>> {
+    let response = early::unpack(response.map(Body::stream), visitor.extensions.get(), patience).await?;
     let (mut head, body) = response.into_parts();
     let verdict = head.headers.remove(VERDICT)?;
     if let Some((steps, trace)) = head.headers.remove(TRACE).zip(Trace::of(visitor)) {

@@ -50,7 +50,7 @@ impl Link {
             }
             Call::Fill | Call::Invalidate | Call::Relay => {
                 self.peers.own.borrow().as_ref()?;
-                Some(self.tiers.as_ref()?.answer(call, request).await)
+                Some(self.tiers.clone()?.answer(call, request).await)
             }
             Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
                 Explain::Dns(host) => json(&self.dns.as_ref()?.explain(&host)),

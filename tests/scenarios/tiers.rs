@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use rustix::process::Signal;
 
 use super::origins::deploy_servers;
-use crate::lab::{Answer, FRESH, Fleet, Gate, Node, Origin, Reply, content, eventually, site};
+use crate::lab::{Answer, FRESH, Fleet, Gate, Node, Origin, PATIENCE, Reply, content, eventually, site};
 
 struct Pop {
     control: Node,
@@ -238,4 +238,28 @@ async fn a_client_that_stalls_holds_up_no_other_on_an_edge_that_does_not_own_the
         assert!(Answer::read(stalled.unwrap()).await.unwrap().body == eager.body);
         pop.control.purge(&["--all"]).await.ok();
     }
+}
+
+#[tokio::test]
+async fn early_hints_come_through_a_shield_before_the_origin_has_its_answer() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    let fleet = Fleet::new().await;
+    let gates = [Gate::default(), Gate::default()];
+    let [first, second] = gates.clone();
+    fleet.origin.answer(move |_| {
+        let early = Reply::head(103, &["Link: </a.css>"]).wait(&first);
+        let early = early.bytes("HTTP/1.1 103 Early Hints\r\nLink: </b.css>\r\n\r\n").wait(&second);
+        early.bytes(format!("HTTP/1.1 200 OK\r\n{FRESH}\r\nContent-Length: 9\r\n\r\nthe\npage\n"))
+    });
+    let mut stream = tokio::net::TcpStream::connect((fleet.edges[0].address, 8080)).await.unwrap();
+    stream.write_all(b"GET /a HTTP/1.1\r\nHost: www.example.test\r\n\r\n").await.unwrap();
+    let mut lines = BufReader::new(stream).lines();
+    let mut gates = gates.iter();
+    for wanted in ["link: </a.css>", "link: </b.css>", "page"] {
+        while tokio::time::timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap() != wanted {}
+        gates.next().inspect(|gate| gate.open());
+    }
+    let hit = fleet.edges[0].get("/a").await;
+    assert_eq!([hit.text(), hit.header("link"), path(&hit).join(" ")], ["the\npage\n", "", "shield west"]);
+    assert_eq!(fleet.origin.count(), 1);
 }
