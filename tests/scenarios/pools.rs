@@ -114,6 +114,24 @@ async fn a_server_at_its_cap_is_passed_over_for_one_with_room() {
 }
 
 #[tokio::test]
+async fn probes_find_a_server_that_hangs_at_its_cap() {
+    let settings = "[{a}]\nmax_connections = 1\nhealth = { path = '/up', interval_ms = 300 }";
+    let (lab, servers) = pool(settings).await;
+    let gate = Gate::default();
+    let closed = gate.clone();
+    servers[0].answer(move |seen| match seen.target.as_str() {
+        "/up" => Reply::ok("", &[]),
+        _ => Reply::ok("a", &[]).after(&closed),
+    });
+    let held = lab.get("/held").later();
+    eventually("it is at its cap", async || servers[0].all().iter().any(|seen| seen.target == "/held")).await;
+    servers[0].gated(|_, gate| Reply::ok("", &[]).after(gate));
+    eventually("its probes fail", async || lab.node.log().contains("fails its health check")).await;
+    gate.open();
+    assert_eq!(held.await.unwrap().text(), "a");
+}
+
+#[tokio::test]
 async fn retries_stay_within_their_budget() {
     let (lab, servers) = pool("[{a}, {b}, {c}]\nretry_budget = 10").await;
     servers.iter().for_each(|server| server.answer(|_| Reply::status(502, "", &[])));

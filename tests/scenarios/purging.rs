@@ -92,3 +92,11 @@ async fn a_purge_touches_no_other_site() {
     lab.node.purge(&["--prefix", "images"]).await.fails(&["like /images/"]);
     lab.node.purge(&[]).await.fails(&["--url"]);
 }
+
+#[tokio::test]
+async fn a_prefix_that_names_a_parameter_outside_the_key_still_purges() {
+    let lab = Lab::with_rules("cache.key.ignore_query = 'utm_*'").await;
+    assert_eq!(lab.text("/a?utm_source=ad").await, "v1");
+    lab.purge(&["--prefix", "/a?utm_"]).await;
+    assert_eq!(lab.text("/a?utm_source=ad").await, "v2");
+}

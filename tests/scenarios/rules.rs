@@ -253,6 +253,7 @@ async fn a_signed_url_works_as_it_is_until_it_expires_and_all_share_one_object()
     ] {
         assert_eq!(lab.get(&bad).await.status, 403, "{bad}");
     }
+    assert!(lab.node.run(&["sign", "https://a.test/film#t=9", "--key", "new.key"]).await.ok().ends_with("#t=9"));
     assert_eq!(lab.get(&good).method("DELETE").await.status, 403);
     crate::lab::eventually("it expires", async || lab.text(&brief).await.contains("expired")).await;
 }
