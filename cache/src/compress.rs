@@ -97,9 +97,8 @@ pub(crate) fn is_compressible(response: &HeaderMap, length: Option<u64>) -> bool
 }
 
 pub(crate) fn forbids_change(message: &HeaderMap) -> bool {
-    let mentions =
-        |line: &http::HeaderValue| line.as_bytes().windows(9).any(|word| word.eq_ignore_ascii_case(b"transform"));
-    message.get_all(CACHE_CONTROL).iter().any(mentions) && Directives::of(message).no_transform
+    message.get_all(CACHE_CONTROL).iter().any(|line| fields::mentions(line, "transform"))
+        && Directives::of(message).no_transform
 }
 
 #[derive(Clone, Default)]

@@ -24,7 +24,7 @@ pub use fleet::{Change, Deployment, Fleet, KeyedCertificate, PurgeLog, Settings,
 pub use names::{Digest, Host, Invalid, Name, SiteId};
 pub use node::{API_PORT, Counts, LINK_PORT, LoadFailure, Node, Report, Role, Roles};
 pub use origin::{Balance, HealthCheck, Member, OriginSpec, Server};
-pub use path::{PathPattern, RoutePath, with_lowercase_path};
+pub use path::{PathPattern, RoutePath, split_target, with_lowercase_path};
 pub use purge::{Position, Purge, PurgePrefix, PurgeUrl, Tag, canonical_target};
 pub use site::{ConfigValue, PluginSpec, Producer, RouteSpec, SiteSpec, SiteVersion};
 pub use template::Template;

@@ -89,6 +89,11 @@ impl<'a> RoutePath<'a> {
     }
 }
 
+/// A target's path, and its query if it has one.
+pub fn split_target(target: &str) -> (&str, Option<&str>) {
+    target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)))
+}
+
 /// A target with the letters of its path in lower case, those that are percent-encoded too.
 pub fn with_lowercase_path(target: &str) -> String {
     let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));

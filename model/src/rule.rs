@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::fault::{Fault, within};
 use crate::names::Host;
-use crate::path::{PathPattern, RoutePath, with_lowercase_path};
+use crate::path::{PathPattern, RoutePath, split_target, with_lowercase_path};
 use crate::template::Template;
 use crate::values::{
     ClientKey, FieldName, FieldValue, MethodName, Network, PairPattern, Secret, at_least_one, is_default, number,
@@ -212,8 +212,9 @@ impl KeyRule {
         if self.query.is_none() && self.ignore_query.is_empty() && !self.sort_query && !self.lowercase_path {
             return None;
         }
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let mut parameters: Vec<_> = query.split('&').filter(|parameter| !parameter.is_empty()).collect();
+        let (path, query) = split_target(target);
+        let mut parameters: Vec<_> =
+            query.unwrap_or_default().split('&').filter(|parameter| !parameter.is_empty()).collect();
         parameters.retain(|parameter| {
             self.query.as_ref().is_none_or(|kept| matches_parameter(kept, parameter))
                 && !matches_parameter(&self.ignore_query, parameter)
@@ -243,7 +244,7 @@ impl Rule {
     /// Fills a redirect's or rewrite's template from a target. `None` if that has none of the rule's paths, or would
     /// climb out of where the template puts it.
     pub fn fill(&self, template: &Template, target: &str) -> Option<String> {
-        let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+        let (path, query) = split_target(target);
         let path = RoutePath::new(path);
         let path = path.resolved.as_deref().unwrap_or(&path.decoded);
         let lower = path.to_ascii_lowercase();

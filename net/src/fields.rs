@@ -27,6 +27,12 @@ pub fn lists(headers: &HeaderMap, name: &HeaderName, member: &str) -> bool {
     list(headers, name).any(|listed| listed.eq_ignore_ascii_case(member.as_bytes()))
 }
 
+/// Whether a value has these bytes anywhere, whatever their letter case.
+#[inline]
+pub fn mentions(value: &HeaderValue, word: &str) -> bool {
+    value.as_bytes().windows(word.len()).any(|there| there.eq_ignore_ascii_case(word.as_bytes()))
+}
+
 /// Adds a member to a list, and keeps that on one line, because many clients read only the first.
 pub fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: HeaderValue) {
     let mut lines: Vec<_> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).collect();

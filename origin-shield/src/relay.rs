@@ -9,7 +9,7 @@ use http::request::Parts;
 use selvedge_link::calls::Call;
 use selvedge_model::{Name, SiteId};
 use selvedge_net::{Body, Refusal, Response, Throttle, Trace, causes};
-use selvedge_upstream::Origin;
+use selvedge_upstream::{Origin, is_repeatable};
 
 use crate::parents::Parents;
 use crate::wire::{self, Relay};
@@ -58,7 +58,7 @@ impl Reach {
     }
 
     async fn relay(&self, pop: &Name, request: &Parts, mut body: Body) -> Reached {
-        let repeatable = request.method.is_safe() && body.is_empty();
+        let repeatable = is_repeatable(request, &body);
         let unreachable = || Err(Refusal::new(StatusCode::BAD_GATEWAY, "The origin's network cannot be reached."));
         for relay in self.parents.relays(pop) {
             if relay.channel().open().await.is_err() {

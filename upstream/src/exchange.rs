@@ -25,6 +25,11 @@ pub(crate) struct Failure {
     pub unsent: Option<Body>,
 }
 
+/// Whether a request may be sent again after a server has seen it.
+pub fn is_repeatable(request: &Parts, body: &Body) -> bool {
+    request.method.is_safe() && body.is_empty()
+}
+
 impl Origin {
     /// Waits until the server's cap on connections allows one more.
     pub(crate) async fn place(&self, member: &Member) -> Result<Option<OwnedSemaphorePermit>, OriginError> {
@@ -39,7 +44,7 @@ impl Origin {
         request: &Parts,
         mut body: Body,
     ) -> Result<Response, Failure> {
-        let repeatable = request.method.is_safe() && body.is_empty();
+        let repeatable = is_repeatable(request, &body);
         let is_websocket = request.extensions.get::<WebSocket>().is_some();
         let http2 = !is_websocket && (self.spec.http2 || fields::is_grpc(&request.headers));
         let mut may_reuse = true;

@@ -18,6 +18,7 @@ use arc_swap::ArcSwap;
 
 pub use balance::client_value;
 pub use error::OriginError;
+pub use exchange::is_repeatable;
 pub use guard::{Forbidden, Guard, is_public};
 pub use origin::Origin;
 pub use tls::Tls;

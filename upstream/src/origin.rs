@@ -11,7 +11,7 @@ use selvedge_model::{Balance, Fault, HealthCheck, Name, OriginSpec};
 use selvedge_net::{Body, Response, Trace, fields};
 
 use crate::balance::Balancer;
-use crate::exchange::Failure;
+use crate::exchange::{Failure, is_repeatable};
 use crate::member::Member;
 use crate::{Forbidden, OriginError, Outside, Tls};
 
@@ -57,7 +57,7 @@ impl Origin {
     /// A request that no server has seen goes on to the next. One that a server has failed does so only if it is
     /// safe. If it could go on but no server is left, its body comes back with the outcome, for a backup.
     pub async fn send(&self, request: &Parts, body: Body) -> (Result<Response, OriginError>, Option<Body>) {
-        let repeatable = request.method.is_safe() && body.is_empty();
+        let repeatable = is_repeatable(request, &body);
         if self.budget.load(Relaxed) < RETRY_RESERVE {
             self.budget.fetch_add(self.spec.retry_budget, Relaxed);
         }

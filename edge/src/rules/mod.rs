@@ -13,7 +13,7 @@ use selvedge_cache::Policy;
 use selvedge_cache::rules::Time;
 use selvedge_model::rule::{Cors, HeaderEdits, KeyRule, Rule};
 use selvedge_model::values::{FieldName, FieldValue, Network};
-use selvedge_model::{RoutePath, signature, with_lowercase_path};
+use selvedge_model::{RoutePath, signature, split_target, with_lowercase_path};
 use selvedge_net::{Refusal, Response, Trace, fields};
 use selvedge_origin_shield::Upstreams;
 use selvedge_plugin_host::Visit;
@@ -52,8 +52,8 @@ fn retarget(visit: &mut Visit, target: Option<String>) -> Result<(), Refusal> {
 /// An error is given no lifetime: browsers would keep it for as long as the content that the rule has in mind.
 fn edit(headers: &mut HeaderMap, edits: &HeaderEdits, is_error: bool) {
     let applies = |(name, value): &(&FieldName, &FieldValue)| {
-        let says = |word: &[u8]| value.0.as_bytes().windows(word.len()).any(|there| there.eq_ignore_ascii_case(word));
-        let grants = || says(b"max-age") && ![&b"max-age=0"[..], b"no-store", b"no-cache"].into_iter().any(says);
+        let says = |word| fields::mentions(&value.0, word);
+        let grants = || says("max-age") && !["max-age=0", "no-store", "no-cache"].into_iter().any(says);
         !(is_error && (name.0 == EXPIRES || (name.0 == CACHE_CONTROL && grants())))
     };
     edits.remove.iter().for_each(|name| drop(headers.remove(&name.0)));
@@ -83,7 +83,7 @@ impl<'a> Matched<'a> {
     }
 
     fn add(&mut self, visit: &Visit, target: &str) -> Result<(), Refusal> {
-        let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+        let (path, query) = split_target(target);
         let (readings, mut cache) = (RoutePath::new(path), None);
         for (index, rule) in self.site.version.spec.rules.iter().enumerate() {
             let selects = |path: &[u8]| condition::selects(rule, visit, path, query);
