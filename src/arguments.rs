@@ -41,6 +41,14 @@ pub enum Command {
     Init(crate::init::InitArguments),
     /// Sign a URL for a rule that has `signed_with`
     Sign(crate::sign::SignArguments),
+    /// Make, build and test plugins, and see what they have logged
+    #[command(subcommand)]
+    Plugin(crate::plugin::PluginCommand),
+    #[command(name = selvedge_plugin_host::COMPILE_COMMAND, hide = true)]
+    Compile {
+        #[arg(long)]
+        lines: bool,
+    },
     #[command(flatten)]
     Client(ClientCommand),
 }
@@ -52,6 +60,12 @@ pub struct DevArguments {
     /// Start no demo origin and deploy no demo site
     #[arg(long)]
     pub no_demo: bool,
+    /// Serve this site instead of the demo site, and build and deploy it again whenever a file is saved
+    #[arg(long, value_name = "FILE")]
+    pub site: Option<PathBuf>,
+    /// A database of countries in MaxMind's format (.mmdb)
+    #[arg(long, value_name = "FILE")]
+    pub geoip: Option<PathBuf>,
     /// The address to listen on; may be repeated
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     pub listen: Vec<IpAddr>,

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use selvedge_model::toml_file::FileError;
+use selvedge_model::toml_file::{self, FileError};
 
 /// Far above what a site with the most routes and hosts needs.
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -30,9 +30,25 @@ impl TextFile {
     }
 
     pub fn error(&self, error: FileError) -> anyhow::Error {
+        InFile { place: self.place_of(&error), text: self.text.clone(), error }.into()
+    }
+
+    fn place_of(&self, error: &FileError) -> String {
         let (line, column) = error.line_and_column(&self.text);
-        let place = format!("{}:{line}:{column}", self.path.display());
-        InFile { place, text: self.text.clone(), error }.into()
+        format!("{}:{line}:{column}", self.path.display())
+    }
+
+    fn at(&self, pointer: &str, message: String) -> FileError {
+        FileError { span: toml_file::locate(&self.text, pointer), message, help: None }
+    }
+
+    /// Where the value is that a JSON pointer names.
+    pub fn place(&self, pointer: &str) -> String {
+        self.place_of(&self.at(pointer, String::new()))
+    }
+
+    pub fn fault(&self, pointer: String, error: anyhow::Error) -> anyhow::Error {
+        self.error(self.at(&pointer, format!("{error:#}")))
     }
 }
 
@@ -80,6 +96,12 @@ pub fn printable(text: &str) -> String {
 
 pub fn print(error: &anyhow::Error) {
     _ = writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}")));
+}
+
+/// A path as one word of a shell command.
+pub fn word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
 }
 
 /// Prints a line of results. A reader that has gone away, as `head` does, is no failure.

@@ -7,11 +7,13 @@ mod dev;
 mod diagnostic;
 mod init;
 mod node;
+mod plugin;
 mod sign;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use selvedge_plugin_host::{Backtraces, compile_for_parent};
 
 use crate::arguments::{Arguments, Command};
 
@@ -20,9 +22,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = Arguments::read().command;
+    if let Command::Compile { lines } = command {
+        return compile_for_parent(if lines { Backtraces::Lines } else { Backtraces::Functions });
+    }
     let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
         let outcome = runtime.block_on(run(command));
-        // A compiler may still be at work, and nobody needs its result.
+        // Work on other threads may not have ended, and nobody needs its result.
         runtime.shutdown_background();
         outcome
     });
@@ -41,6 +46,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve(arguments) => node::run(arguments.into_plan()?, async |_| Ok(String::new())).await,
         Command::Init(arguments) => init::run(&arguments),
         Command::Sign(arguments) => sign::run(&arguments),
+        Command::Plugin(command) => plugin::run(command).await,
+        Command::Compile { .. } => unreachable!("it needs no runtime"),
         Command::Client(command) => client::run(command).await,
     }
 }

@@ -46,16 +46,10 @@ pub(crate) struct Accepted([u16; 3]);
 impl Accepted {
     pub fn of(request: &HeaderMap) -> Self {
         let (mut named, mut others) = ([None; 3], None);
-        for member in fields::list(request, &ACCEPT_ENCODING) {
-            let (name, weight) = fields::split_at(member, b';');
-            let number =
-                |weight: &[u8]| str::from_utf8(fields::split_at(weight, b'=').1?).ok()?.trim().parse::<f32>().ok();
-            let weight =
-                Some(weight.map_or(1000, |weight| (number(weight).unwrap_or(0.0).clamp(0.0, 1.0) * 1000.0) as u16));
-            match Coding::ALL.iter().position(|coding| name.trim_ascii().eq_ignore_ascii_case(coding.name().as_bytes()))
-            {
-                Some(at) => named[at] = weight,
-                None if name.trim_ascii() == b"*" => others = weight,
+        for (name, weight) in fields::weighted(request, &ACCEPT_ENCODING) {
+            match Coding::ALL.iter().position(|coding| name.eq_ignore_ascii_case(coding.name().as_bytes())) {
+                Some(at) => named[at] = Some(weight),
+                None if name == b"*" => others = Some(weight),
                 None => {}
             }
         }

@@ -17,6 +17,7 @@ use crate::compress::{self, Accepted, Coding};
 use crate::flights::Missing;
 use crate::range::{Wanted, is_unmodified};
 use crate::reader::Reader;
+use crate::rules::Terms;
 use crate::store::Keep;
 use crate::{Cache, Key, Tier};
 
@@ -45,6 +46,8 @@ pub struct Served {
 
 pub(crate) struct Stored {
     pub content: u128,
+    /// `None` if this very response is not for others.
+    pub terms: Option<Terms>,
     /// Without one, the response has the whole content.
     pub reader: Option<Box<Reader>>,
 }
@@ -66,6 +69,25 @@ impl Served {
     #[inline]
     pub(crate) fn stored(response: Response, outcome: Outcome, stored: Stored) -> Self {
         Self { response, outcome, stored: Some(stored) }
+    }
+
+    /// The terms on which others may have it too, if they may.
+    pub fn terms(&self) -> Option<Terms> {
+        self.stored.as_ref()?.terms
+    }
+
+    /// With all its content, whatever the request's conditions and range were. One that the cache has had no part in
+    /// stays as it came.
+    pub fn into_whole(self) -> Response {
+        match self.stored.and_then(|stored| stored.reader) {
+            Some(reader) => self.response.map(|_| reader.body(None)),
+            None => self.response,
+        }
+    }
+
+    /// Whether the cache has the content, and so [`Served::into_whole`] would give it even after a HEAD.
+    pub fn has_content(&self) -> bool {
+        self.stored.is_some()
     }
 
     /// Makes a 304, 206 or 416 of a stored response if the request calls for one. What was fetched for this request
@@ -114,7 +136,7 @@ fn choose_coding(request: &Parts, response: &mut Response, length: Option<u64>, 
     if !has_content || !compress::is_compressible(response.headers(), length) || length > Some(MAX_COMPRESSED_BYTES) {
         return None;
     }
-    fields::vary_on(response.headers_mut(), "Accept-Encoding");
+    fields::vary_on(response.headers_mut(), HeaderValue::from_static("Accept-Encoding"));
     let may_be_personal = || {
         [COOKIE, AUTHORIZATION].iter().any(|name| request.headers.contains_key(name))
             || response.headers().contains_key(SET_COOKIE)
@@ -192,9 +214,7 @@ impl Compression {
         headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
         headers.remove(CONTENT_LENGTH);
         headers.remove(ACCEPT_RANGES);
-        for digest in ["content-digest", "repr-digest", "content-md5"] {
-            headers.remove(digest);
-        }
+        fields::remove_digests(headers);
         response
     }
 }

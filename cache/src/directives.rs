@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName};
 use selvedge_net::fields;
 use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
-const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
+pub(crate) const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
 
 /// Times are in seconds.
 #[derive(Debug, Default)]

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::OptionFuture;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_LOCATION, LOCATION, RANGE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use selvedge_model::rule::Shared;
 use selvedge_net::{Body, Refusal, Response, Trace};
 
-use crate::deliver::{Outcome, Served, Stored};
+use crate::deliver::{Outcome, Served};
 use crate::fill::Fill;
-use crate::flights::{FlightKey, Landing, Missing, Pilot, Seat};
+use crate::flights::{FlightKey, Landing, Missing, Pilot, Seat, failed};
 use crate::object::{Content, EXPIRED, Object};
 use crate::range::{SLICE, Wanted, is_unmodified};
 use crate::reader::Reader;
@@ -34,6 +35,16 @@ pub trait Source: Send + Sync {
     /// The tier that this node is for `key`, which is at least the one that the request came for.
     fn tier(&self, _key: &Key, _at_least: Tier) -> Tier {
         Tier::Shield
+    }
+
+    /// Whether a fetch is stopped when all its clients have left. Otherwise it goes on, to fill the cache.
+    fn needs_clients(&self) -> bool {
+        false
+    }
+
+    /// Whether the request may wait for another's fetch. Not if that could in turn be waiting for this request.
+    fn may_wait(&self) -> bool {
+        true
     }
 
     /// Tells other caches that a write has changed the fetch's key. `was_stored` says that this one had it.
@@ -110,15 +121,14 @@ impl Fetch {
                 return Fill { fetch: self, found, pilot: None, direct, typical }.run(request).await;
             };
             let mut flight = match self.cache.flights.board(key.clone()) {
-                Seat::Pilot(pilot) => match self.lead(request, &wishes, pilot, &found) {
-                    Some(task) => {
-                        return task.await.unwrap_or_else(|_| {
-                            Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "The fetch failed."))
-                        });
-                    }
+                Seat::Pilot(pilot, _waiting) => match self.lead(request, &wishes, pilot, &found, true) {
+                    Some(task) => return task.await.unwrap_or_else(|_| Err(failed())),
                     None => continue,
                 },
-                Seat::Passenger(flight) => flight,
+                Seat::Passenger(flight) if self.source.may_wait() => flight,
+                Seat::Passenger(_) => {
+                    return Fill { fetch: self, found, pilot: None, direct, typical }.run(request).await;
+                }
             };
             Trace::note(request, || "cache: waiting for another request's fetch".to_owned());
             match flight.landing().await {
@@ -138,6 +148,16 @@ impl Fetch {
             }
         }
         unreachable!("the last try goes alone")
+    }
+
+    /// What is stored for the request, if it can be used without asking the source.
+    pub async fn fresh(&self, request: &Parts) -> Result<Option<Served>, Refusal> {
+        if bypass(&self.policy, request, &Body::empty()).is_some() {
+            return Ok(None);
+        }
+        let mut found = self.find(request, &Wishes::of(&self.policy.rule, &request.headers)).await;
+        found.object.take_if(|(_, standing)| *standing != Standing::Usable);
+        self.reuse(request, &mut found).await
     }
 
     async fn find(&self, request: &Parts, wishes: &Wishes) -> Found {
@@ -180,11 +200,11 @@ impl Fetch {
         };
         if *standing == Standing::Lapsed
             && let Some(key) = self.flight(request, found, None)
-            && let Seat::Pilot(pilot) = self.cache.flights.board(key)
+            && let Seat::Pilot(pilot, _) = self.cache.flights.board(key)
         {
             let mut refresh = request.clone();
             (refresh.method, refresh.extensions) = (Method::GET, http::Extensions::new());
-            self.lead(&refresh, &Wishes::default(), pilot, found);
+            self.lead(&refresh, &Wishes::default(), pilot, found, false);
         }
         Ok(Some(served))
     }
@@ -213,6 +233,7 @@ impl Fetch {
         wishes: &Wishes,
         pilot: Pilot,
         found: &Found,
+        is_awaited: bool,
     ) -> Option<tokio::task::JoinHandle<Result<Served, Refusal>>> {
         let entry = self.cache.store.in_memory(&self.key);
         let newest = entry.as_ref().and_then(|entry| entry.select(&self.policy.rule, &request.headers));
@@ -222,9 +243,16 @@ impl Fetch {
         }
         let found =
             Found { entry: entry.or_else(|| found.entry.clone()), object: found.object.clone(), why: found.why };
+        let deserted = (is_awaited && self.source.needs_clients()).then(|| pilot.deserted());
         let fill = Fill { fetch: self.clone(), found, pilot: Some(pilot), direct: false, typical: wishes.0.is_none() };
         let request = request.clone();
-        Some(tokio::spawn(async move { fill.run(&request).await }))
+        Some(tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                served = fill.run(&request) => served,
+                Some(()) = OptionFuture::from(deserted) => Err(failed()),
+            }
+        }))
     }
 
     /// The response to another request's fetch. Otherwise the variant to wait for, if that was the trouble.
@@ -283,19 +311,18 @@ impl Fetch {
         member: &HeaderValue,
         outcome: Outcome,
     ) -> Result<Option<Served>, Refusal> {
-        let (head, mut stored) = (&object.head, Stored { content: object.head.facts.content, reader: None });
-        let respond = |member| {
-            let (now, purged) = (Time::now(), head.purged(&self.scope, &self.key));
-            let mut response = head.respond(member, now);
+        let head = &object.head;
+        let respond = |member, body, outcome, reader| {
+            let (now, purged, mut stored) = (Time::now(), head.purged(&self.scope, &self.key), head.stored(reader));
+            let mut response = head.respond(member, now).map(|_| body);
             if purged > Purged::No || !head.facts.terms.is_fresh(now) {
                 response.headers_mut().insert(EXPIRED, HeaderValue::from_static("1"));
+                stored.terms = Some(head.facts.terms.expired(now));
             }
-            response
+            Ok(Some(Served::stored(response, outcome, stored)))
         };
         let (length, spool) = match &object.content {
-            Content::Whole(bytes) => {
-                return Ok(Some(Served::stored(respond(member).map(|_| bytes.clone().into()), outcome, stored)));
-            }
+            Content::Whole(bytes) => return respond(member, bytes.clone().into(), outcome, None),
             Content::Sliced { length, spool: own } => (*length, spool.or_else(|| own.upgrade())),
         };
         let reader = Reader::new(self, request, head.clone(), length, spool.as_ref(), self.keep(length));
@@ -313,8 +340,7 @@ impl Fetch {
             Err(Missing::Gone) => return Ok(None),
             Err(Missing::Failed(refusal)) => return Err(refusal),
         };
-        stored.reader = Some(Box::new(reader));
-        Ok(Some(Served::stored(respond(member), outcome, stored)))
+        respond(member, Body::empty(), outcome, Some(Box::new(reader)))
     }
 
     async fn pass(&self, request: &Parts, body: Body, why: Why) -> Result<Served, Refusal> {
@@ -346,7 +372,10 @@ impl Fetch {
 
     /// Says whether anything was stored.
     pub fn invalidate_here(&self) -> bool {
-        self.cache.store.invalidate(&self.key)
+        let was_borrowed = self.cache.store.in_memory(&self.key).is_some_and(|entry| entry.was_borrowed());
+        let was_stored = self.cache.store.invalidate(&self.key);
+        self.scope.marks.writes.note(self.key.url(), was_stored || was_borrowed);
+        was_stored
     }
 
     /// The answer to a HEAD freshens the stored response, or shows it to be out of date (RFC 9111, 4.3.5).

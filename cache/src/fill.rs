@@ -27,10 +27,10 @@ use crate::spool::Spool;
 use crate::status::{CACHE_STATUS, Then};
 use crate::store::Keep;
 use crate::vary::Variant;
-use crate::{Fetch, Purged, Tier};
+use crate::{Fetch, Lineage, Purged, Tier};
 
 /// The last purge and the time, just before a request was sent.
-type Began = (u64, Time);
+pub(crate) type Began = (u64, Time);
 
 pub(crate) struct Fill {
     pub fetch: Fetch,
@@ -148,11 +148,16 @@ impl Fill {
         request: &Parts,
         response: &Response,
         content: Option<u128>,
-        (last_purge, sent): Began,
+        began: Began,
     ) -> Option<Arc<Head>> {
+        let lineage = response.extensions().get::<Lineage>();
+        let (last_purge, sent) = lineage.map_or(began, |lineage| lineage.earliest(began));
         let (Fetch { cache, key, policy, .. }, status, received) = (&self.fetch, response.status(), Time::now());
-        let mut verdict = Exchange { request: &request.headers, status, response: response.headers(), sent, received }
-            .terms(&policy.rule);
+        let exchange = Exchange { request: &request.headers, status, response: response.headers(), sent, received };
+        let mut verdict = match lineage {
+            Some(lineage) => lineage.terms(&exchange, &policy.rule),
+            None => exchange.terms(&policy.rule),
+        };
         if response.headers().contains_key(EXPIRED)
             && let Ok((terms, withheld)) = &mut verdict
         {
@@ -252,7 +257,7 @@ impl Fill {
                 Some(Box::new(Reader::new(&self.fetch, request, object.head.clone(), *length, spool, keep)?))
             }
         };
-        Some((response, Stored { content: object.head.facts.content, reader }))
+        Some((response, object.head.stored(reader)))
     }
 
     pub async fn confirmed(
@@ -270,7 +275,8 @@ impl Fill {
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
         let then = if confirmation.status() == StatusCode::NOT_MODIFIED { Then::Confirmed } else { Then::Stored };
-        let mut fields = confirmation.into_parts().0.headers;
+        let http::response::Parts { headers: mut fields, extensions, .. } = confirmation.into_parts().0;
+        *response.extensions_mut() = extensions;
         if then == Then::Stored {
             fields.remove(CACHE_STATUS);
         }
@@ -282,8 +288,9 @@ impl Fill {
             return Box::pin(self.run(request)).await;
         };
         let Some(head) = self.judge(request, &response, Some(stored.content), began).filter(|_| is_shared) else {
-            return Ok(self.own(response, Then::Passed, Some(stored)));
+            return Ok(self.own(response, Then::Passed, Some(Stored { terms: None, ..stored })));
         };
+        let stored = head.stored(stored.reader);
         let object = Object { head, content: stale.content.clone() };
         self.put(&object, keep);
         self.land(&object, None);

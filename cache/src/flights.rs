@@ -39,7 +39,7 @@ pub(crate) enum Landing {
     Failed(Option<Refusal>),
 }
 
-#[derive(Clone)]
+/// One client's interest in a fetch.
 pub(crate) struct Flight(watch::Receiver<Option<Landing>>);
 
 impl Flight {
@@ -50,10 +50,10 @@ impl Flight {
 }
 
 #[derive(Default)]
-pub(crate) struct Flights(Mutex<HashMap<FlightKey, Flight>>);
+pub(crate) struct Flights(Mutex<HashMap<FlightKey, watch::Sender<Option<Landing>>>>);
 
 pub(crate) enum Seat {
-    Pilot(Pilot),
+    Pilot(Pilot, Flight),
     Passenger(Flight),
 }
 
@@ -61,17 +61,17 @@ impl Flights {
     pub fn board(self: &Arc<Self>, key: FlightKey) -> Seat {
         let mut flights = self.0.lock();
         if let Some(flight) = flights.get(&key) {
-            return Seat::Passenger(flight.clone());
+            return Seat::Passenger(Flight(flight.subscribe()));
         }
         let (sender, receiver) = watch::channel(None);
-        flights.insert(key.clone(), Flight(receiver));
-        Seat::Pilot(Pilot { flights: self.clone(), key, sender })
+        flights.insert(key.clone(), sender.clone());
+        Seat::Pilot(Pilot { flights: self.clone(), key, sender }, Flight(receiver))
     }
 
     /// Lets nobody else join `flight`.
     pub fn close(&self, key: &FlightKey, flight: &Flight) {
         let mut flights = self.0.lock();
-        if flights.get(key).is_some_and(|listed| listed.0.same_channel(&flight.0)) {
+        if flights.get(key).is_some_and(|listed| listed.subscribe().same_channel(&flight.0)) {
             flights.remove(key);
         }
     }
@@ -88,12 +88,23 @@ impl Pilot {
     pub fn land(&self, landing: Landing) {
         self.sender.send_replace(Some(landing));
     }
+
+    /// Ends when no client waits for the fetch.
+    pub fn deserted(&self) -> impl Future<Output = ()> + use<> {
+        let sender = self.sender.clone();
+        async move { sender.closed().await }
+    }
 }
 
 impl Drop for Pilot {
     fn drop(&mut self) {
         self.flights.close(&self.key, &Flight(self.sender.subscribe()));
+        self.sender.send_modify(|landing| _ = landing.get_or_insert(Landing::Unshared));
     }
+}
+
+pub(crate) fn failed() -> Refusal {
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "The fetch failed.")
 }
 
 /// Why a slice or a compressed form cannot be had.
@@ -127,8 +138,7 @@ impl Cache {
                 cache.blobs.0.lock().remove(&listed);
                 made.ok()
             });
-            let lost = || Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "The fetch failed.").into());
-            task.map(move |ended| ended.ok().flatten().unwrap_or_else(lost)).boxed().shared()
+            task.map(move |ended| ended.ok().flatten().unwrap_or_else(|| Err(failed().into()))).boxed().shared()
         };
         self.blobs.0.lock().entry(listed).or_insert_with_key(start).clone()
     }

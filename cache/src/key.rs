@@ -11,6 +11,17 @@ fn short_digest(content: impl AsRef<[u8]>, digits: usize) -> String {
     Digest::of(content).to_string()[..digits].to_owned()
 }
 
+/// The scheme with the authority, and the path with its query.
+fn origin_and_target(url: &str) -> (&str, &str) {
+    url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at))
+}
+
+/// A key's URL as purges name it.
+pub(crate) fn host_and_target(url: &str) -> (&str, &str) {
+    let (origin, target) = origin_and_target(url);
+    (origin.rsplit('/').next().and_then(|authority| authority.split(':').next()).unwrap_or_default(), target)
+}
+
 /// The part of the cache that holds what one producer of one site has made.
 pub struct Scope {
     prefix: String,
@@ -41,6 +52,21 @@ impl Scope {
     /// `producer` says all that decides the content besides the request. When it changes, the scope starts empty.
     pub fn new(site: &SiteVersion, producer: &str, marks: Arc<Marks>) -> Self {
         Self { prefix: format!("{}/{}", site.id(), short_digest(format!("{} {producer}", site.epoch), 16)), marks }
+    }
+
+    /// For what a plugin makes, which may have to go when a write changes what it was made from.
+    pub fn derived(site: &SiteVersion, producer: &str, marks: Arc<Marks>) -> Self {
+        marks.writes.start_noting();
+        Self::new(site, producer, marks)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Voids all that was made from the key's URL so far.
+    pub fn void_derived(&self, key: &Key) {
+        self.marks.writes.note(key.url(), true);
     }
 
     /// `authority` is in lower case and has a port only if that is not the scheme's own. `extra` is all else of the
@@ -80,22 +106,12 @@ impl Key {
         self.content_and_url().0.rsplit_once('/').unwrap_or_default().0
     }
 
-    /// The scheme with the authority, and the path with its query.
-    pub fn origin_and_target(&self) -> (&str, &str) {
-        let url = self.url();
-        url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at))
-    }
-
-    pub fn authority(&self) -> &str {
-        self.origin_and_target().0.rsplit('/').next().unwrap_or_default()
-    }
-
     /// The key of a URL that a response refers to, unless that has another origin.
     pub(crate) fn referring_to(&self, reference: &str) -> Option<Self> {
         let own = url::Url::parse(self.url()).ok()?;
         let other = own.join(reference).ok().filter(|other| other.origin() == own.origin())?;
         let target = &other[url::Position::BeforePath..url::Position::AfterQuery];
-        Some(Self(format!("{} {}{target}", self.content_and_url().0, self.origin_and_target().0).into()))
+        Some(Self(format!("{} {}{target}", self.content_and_url().0, origin_and_target(self.url()).0).into()))
     }
 
     /// The key of some bytes that never change: a slice of the content with this id, or a compressed form of it.

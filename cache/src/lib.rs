@@ -10,6 +10,7 @@ mod fetch;
 mod fill;
 mod flights;
 mod key;
+mod lineage;
 mod marks;
 mod object;
 mod pump;
@@ -20,6 +21,7 @@ mod spool;
 mod status;
 mod store;
 mod vary;
+mod writes;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -31,6 +33,7 @@ use selvedge_net::Body;
 pub use deliver::{Compression, Outcome, Served};
 pub use fetch::{Fetch, Source};
 pub use key::{Key, Policy, Scope};
+pub use lineage::Lineage;
 pub use marks::{Marks, Purged};
 
 /// Where in the chain of caches a request is. It only ever moves upward.

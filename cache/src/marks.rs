@@ -7,6 +7,8 @@ use ahash::{HashMap, RandomState};
 use parking_lot::RwLock;
 use selvedge_model::{Purge, canonical_target};
 
+use crate::writes::Writes;
+
 /// When a site has this many exact marks, the older half is folded into as many slots.
 const EXACT_MARKS: usize = 32 * 1024;
 
@@ -24,6 +26,7 @@ pub enum Purged {
 pub struct Marks {
     newest: AtomicU64,
     table: RwLock<Table>,
+    pub(crate) writes: Writes,
 }
 
 #[derive(Default)]
@@ -95,13 +98,23 @@ impl Marks {
         self.newest.store(number, Ordering::Release);
     }
 
-    /// What the purges after number `since` mean for an object.
-    pub fn judge<'a>(&self, since: u64, host: &str, target: &str, tags: impl Iterator<Item = &'a [u8]>) -> Purged {
-        let (table, target) = (self.table.read(), canonical_target(target));
-        let urls = [None, Some(host)].into_iter().map(|host| Subject::Url { host, target: &target });
-        let prefixes = table.prefix_lengths.range(..=target.len()).map(|&length| Subject::Prefix(&target[..length]));
-        let tags = tags.map(|tag| Subject::Tag(tag.to_ascii_lowercase()));
-        let mark = urls.chain(prefixes).chain(tags).fold(table.all, |mark, subject| mark.max(table.get(&subject)));
+    /// What the purges after number `since` mean for an object with these hosts and targets, and these tags.
+    pub fn judge<'a>(
+        &self,
+        since: u64,
+        urls: impl Iterator<Item = (&'a str, &'a str)>,
+        tags: impl Iterator<Item = &'a [u8]>,
+    ) -> Purged {
+        let table = self.table.read();
+        let of_url = |(host, target)| {
+            let target = canonical_target(target);
+            let urls = [None, Some(host)].into_iter().map(|host| Subject::Url { host, target: &target });
+            let lengths = table.prefix_lengths.range(..=target.len());
+            let subjects = urls.chain(lengths.map(|&length| Subject::Prefix(&target[..length])));
+            subjects.map(|subject| table.get(&subject)).fold(Mark::default(), Mark::max)
+        };
+        let of_tags = tags.map(|tag| table.get(&Subject::Tag(tag.to_ascii_lowercase())));
+        let mark = urls.map(of_url).chain(of_tags).fold(table.all, Mark::max);
         match mark {
             Mark { hard, .. } if hard > since => Purged::Hard,
             Mark { soft, .. } if soft > since => Purged::Soft,

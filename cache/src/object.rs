@@ -12,6 +12,9 @@ use selvedge_net::{Body, Response};
 use serde::{Deserialize, Serialize};
 
 use crate::deliver::{Outcome, Served, Stored};
+use crate::key::host_and_target;
+use crate::lineage::MADE_FROM;
+use crate::reader::Reader;
 use crate::rules::{Standing, Terms, Time, Wishes, strong_validator};
 use crate::spool::Spool;
 use crate::status::{CACHE_STATUS, Status};
@@ -40,8 +43,10 @@ pub(crate) struct Head {
     pub facts: Facts,
     /// As a hit sends them, so that a hit adds none: with our own `Cache-Status` and a place for `Age`.
     pub headers: HeaderMap,
-    /// What a hit does not send as it came: the tag fields, and the `Cache-Status` of the caches above.
+    /// What a hit does not send as it came: the fields for purges, and the `Cache-Status` of the caches above.
     aside: Box<[(HeaderName, HeaderValue)]>,
+    /// For what a plugin has made from other responses: the time up to which no write has changed any of those.
+    unwritten_until: Option<AtomicU64>,
 }
 
 impl Head {
@@ -53,17 +58,19 @@ impl Head {
     ) -> Self {
         let (mut headers, mut aside) = (HeaderMap::with_capacity(fields.len() + 2), Vec::new());
         for (name, value) in fields {
-            if is_tag_field(&name) || name == CACHE_STATUS {
+            let is_for_purges = is_tag_field(&name) || name == MADE_FROM;
+            if is_for_purges || name == CACHE_STATUS {
                 aside.push((name.clone(), value.clone()));
             }
             // Trailers are not stored (RFC 9111, 3.1).
-            if !is_tag_field(&name) && name != TRAILER {
+            if !is_for_purges && name != TRAILER {
                 headers.append(name, value);
             }
         }
         headers.insert(AGE, HeaderValue::from_static("0"));
         fields::extend_list(&mut headers, CACHE_STATUS, status.hit.clone());
-        Self { facts, headers, aside: aside.into() }
+        let unwritten_until = aside.iter().any(|(name, _)| name == MADE_FROM).then(|| facts.sent.0.into());
+        Self { facts, headers, aside: aside.into(), unwritten_until }
     }
 
     /// The fields as they came.
@@ -93,15 +100,30 @@ impl Head {
     }
 
     #[inline]
+    pub fn stored(&self, reader: Option<Box<Reader>>) -> Stored {
+        Stored { content: self.facts.content, terms: Some(self.facts.terms), reader }
+    }
+
+    fn words(&self, is_wanted: fn(&HeaderName) -> bool, is_separator: fn(u8) -> bool) -> impl Iterator<Item = &[u8]> {
+        let lines = self.aside.iter().filter(move |(name, _)| is_wanted(name));
+        lines.flat_map(move |(_, line)| line.as_bytes().split(move |&byte| is_separator(byte)))
+    }
+
+    fn made_from(&self) -> impl Iterator<Item = &str> {
+        self.words(|name| name == MADE_FROM, |byte| byte == b' ').filter_map(|url| str::from_utf8(url).ok())
+    }
+
+    #[inline]
     pub fn purged(&self, scope: &Scope, key: &Key) -> Purged {
+        if self.unwritten_until.as_ref().is_some_and(|until| scope.marks.writes.concern(self.made_from(), until)) {
+            return Purged::Hard;
+        }
         let (clear_until, newest) = (self.facts.clear_until.load(Relaxed), scope.marks.newest());
         if clear_until >= newest {
             return Purged::No;
         }
-        let lines = self.aside.iter().filter(|(name, _)| is_tag_field(name));
-        let tags = lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| Tag::is_separator(byte)));
-        let host = key.authority().split(':').next().unwrap_or_default();
-        let verdict = scope.marks.judge(clear_until, host, key.origin_and_target().1, tags);
+        let urls = [key.url()].into_iter().chain(self.made_from()).map(host_and_target);
+        let verdict = scope.marks.judge(clear_until, urls, self.words(is_tag_field, Tag::is_separator));
         if verdict == Purged::No {
             self.facts.clear_until.fetch_max(newest, Relaxed);
         }
@@ -149,7 +171,7 @@ impl Object {
         if let Some(age) = response.headers_mut().get_mut(AGE) {
             *age = self.head.facts.terms.age_in_seconds(now).into();
         }
-        Some(Served::stored(response, Outcome::Hit, Stored { content: self.head.facts.content, reader: None }))
+        Some(Served::stored(response, Outcome::Hit, self.head.stored(None)))
     }
 
     pub fn length(&self) -> Option<u64> {

@@ -1,11 +1,14 @@
 //! Moves a body that is arriving into its spool and into the store.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::future::OptionFuture;
 use http_body::Frame;
 use http_body_util::BodyExt;
 use selvedge_net::Body;
+use tokio::time::{Instant, Interval, interval_at};
 
 use crate::fill::Fill;
 use crate::object::{Content, Object};
@@ -15,6 +18,9 @@ use crate::store::Keep;
 
 /// A fill whose clients have all left goes on up to here, if the rest can be fetched when it is wanted.
 const UNATTENDED_BYTES: u64 = 64 << 20;
+
+/// How often a fill that needs clients sees whether it has any.
+const ROLL_CALL: Duration = Duration::from_millis(250);
 
 impl Fill {
     /// Reads the body into its spool, and stores it: whole if it is small, and otherwise slice by slice.
@@ -27,8 +33,17 @@ impl Fill {
         let largest = if can_refetch { u64::MAX } else { store.largest(keep) };
         let (mut unsaved, mut length, mut on_disk, mut trailers) = (BytesMut::new(), 0, 0, None);
         let (mut withheld, arriving) = (None, cache.arriving.clone());
+        let mut roll_calls =
+            self.fetch.source.needs_clients().then(|| interval_at(Instant::now() + ROLL_CALL, ROLL_CALL));
         let end = loop {
-            let chunk = match body.frame().await.map(|frame| frame.map(Frame::into_data)) {
+            let frame = tokio::select! {
+                biased;
+                Some(_) = OptionFuture::from(roll_calls.as_mut().map(Interval::tick)) => {
+                    if spool.abandon() { break End::Broken } else { continue }
+                }
+                frame = body.frame() => frame,
+            };
+            let chunk = match frame.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(chunk))) => chunk,
                 Some(Ok(Err(frame))) => {
                     trailers = frame.into_trailers().ok();
@@ -73,7 +88,7 @@ impl Fill {
             };
             spool.make_room(window, recoverable).await;
             let pointless = (keep == Keep::Nowhere && length > SLICE) || (can_refetch && length > UNATTENDED_BYTES);
-            if pointless && !spool.has_readers() {
+            if pointless && spool.abandon() {
                 break End::Broken;
             }
         };

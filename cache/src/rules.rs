@@ -80,6 +80,8 @@ pub enum Unstorable {
     NoLifetime,
     #[error("it is stale already, and has no validator")]
     Stale,
+    #[error("it was made from something that is not stored, or is incomplete")]
+    Source,
 }
 
 /// The conditions on which a stored response may be reused. Periods are in milliseconds.
@@ -147,6 +149,22 @@ impl Terms {
         Self { lifetime: self.lifetime.min(now.since(self.born)), ..self }
     }
 
+    /// For content that is of use only as long as `other` is.
+    #[must_use]
+    pub(crate) fn within_those_of(self, other: Self) -> Self {
+        Self {
+            lifetime: self.lifetime.min(Time(other.born.0 + other.lifetime).since(self.born)),
+            while_revalidating: self.while_revalidating.min(other.while_revalidating),
+            if_error: self.if_error.min(other.if_error),
+            may_be_stale: self.may_be_stale && other.may_be_stale,
+            ..self
+        }
+    }
+
+    pub(crate) fn seconds_left(&self, now: Time) -> u64 {
+        Time(self.born.0 + self.lifetime).since(now) / 1000
+    }
+
     pub fn must_be_revalidated(&self) -> bool {
         !self.may_be_stale
     }
@@ -203,6 +221,15 @@ impl Terms {
 impl Exchange<'_> {
     /// Also returns the fields that must be left out of the stored copy.
     pub fn terms(&self, rule: &CacheRule) -> Result<(Terms, Vec<HeaderName>), Unstorable> {
+        self.terms_after(rule, None)
+    }
+
+    /// For a response that was made from `original`, whose lifetime it has unless it states a shorter one.
+    pub(crate) fn terms_after(
+        &self,
+        rule: &CacheRule,
+        original: Option<Terms>,
+    ) -> Result<(Terms, Vec<HeaderName>), Unstorable> {
         let mut says = Directives::of_response(self.response);
         let shares = |kind| rule.share.contains(&kind);
         if shares(Shared::SetCookie) {
@@ -232,7 +259,10 @@ impl Exchange<'_> {
 
         let overridden = rule.ttl.filter(|_| is_lasting(status)).map(|ttl| u64::from(ttl) * 1000);
         let stated = overridden.or_else(|| self.stated_lifetime(&says));
-        let lifetime = stated.or_else(|| self.guessed_lifetime(rule, &says)).ok_or(Unstorable::NoLifetime)?;
+        let lifetime = stated
+            .or(original.map(|original| original.lifetime))
+            .or_else(|| self.guessed_lifetime(rule, &says))
+            .ok_or(Unstorable::NoLifetime)?;
         // `s-maxage` forbids serving stale too, but not against an extension in the same response that asks for it.
         let strict = says.must_revalidate || says.proxy_revalidate || (says.no_cache && overridden.is_none());
         let grace = |stated: Option<u64>, ours: Option<u32>| {
@@ -244,9 +274,10 @@ impl Exchange<'_> {
             while_revalidating: grace(says.stale_while_revalidate, rule.stale_while_revalidate),
             if_error: grace(says.stale_if_error, rule.stale_if_error),
             may_be_stale: !strict && says.s_maxage.is_none(),
-            for_authorized,
-            guessed: stated.is_none(),
+            for_authorized: for_authorized && original.is_none_or(|original| original.for_authorized),
+            guessed: original.map_or(stated.is_none(), |original| original.guessed),
         };
+        let terms = original.map_or(terms, |original| terms.within_those_of(original));
         let of_use = terms.is_fresh(self.received)
             || terms.within(terms.while_revalidating.max(terms.if_error), self.received)
             || (has_validator(self.response) && self.status == StatusCode::OK);
@@ -295,7 +326,7 @@ impl Exchange<'_> {
     }
 
     /// 4.2.3. Without an `Age` the response is first-hand, so the time that it took to make does not age it.
-    fn initial_age(&self) -> u64 {
+    pub(crate) fn initial_age(&self) -> u64 {
         let apparent = self.received.since(self.date()) / 1000 * 1000;
         let stated = fields::list(self.response, &AGE).next().and_then(seconds);
         apparent.max(stated.map_or(0, |age| age * 1000 + self.received.since(self.sent)))

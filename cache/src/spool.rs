@@ -87,8 +87,14 @@ impl Spool {
         (!matches!(state.end, Some(End::Broken))).then(|| state.first())
     }
 
-    pub fn has_readers(&self) -> bool {
-        !self.state.lock().readers.is_empty()
+    /// Breaks it if it has no reader, and says so.
+    pub fn abandon(&self) -> bool {
+        let mut state = self.state.lock();
+        let is_unread = state.readers.is_empty();
+        if is_unread {
+            state.end = Some(End::Broken);
+        }
+        is_unread
     }
 
     pub fn push(&self, chunk: Bytes) {

@@ -1,13 +1,14 @@
-//! Gathers one request's story from a DNS node and an edge.
+//! Asks nodes what only they know: one request's story, and what a site's plugins have done.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use http::StatusCode;
 use selvedge_link::Channel;
-use selvedge_link::calls::{Call, Explain};
-use selvedge_model::api::{ExplainRequest, Explanation, Step};
-use selvedge_model::{Host, Name, Node, Role};
+use selvedge_link::calls::{Call, Explain, SILENCE};
+use selvedge_model::api::{ExplainRequest, Explanation, PluginActivity, Step};
+use selvedge_model::{Host, Name, Node, Role, SiteId};
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
@@ -49,6 +50,27 @@ impl ControlPlane {
         let mut explanation: Explanation = self.ask(edge, &Explain::Edge(request)).await?;
         explanation.steps.splice(..0, steps);
         Ok(explanation)
+    }
+
+    pub(crate) async fn plugin_activity(&self, site: &SiteId) -> Outcome<PluginActivity> {
+        self.live_site(site).await?;
+        let edges: Vec<_> =
+            self.mirror.view().fleet.nodes.values().filter(|node| node.roles.has(Role::Edge)).cloned().collect();
+        let (question, mut all) = (Explain::Plugins(site.clone()), PluginActivity::default());
+        let answers =
+            edges.iter().map(|edge| tokio::time::timeout(SILENCE, self.ask::<PluginActivity>(edge, &question)));
+        for (edge, answer) in edges.iter().zip(join_all(answers).await) {
+            let Ok(Ok(PluginActivity { log, counters, .. })) = answer else {
+                all.unreachable.push(edge.name.clone());
+                continue;
+            };
+            all.log.extend(log);
+            for (plugin, counters) in &counters {
+                counters.iter().for_each(|(name, amount)| all.count(plugin, name, *amount));
+            }
+        }
+        all.log.sort_by_key(|line| line.milliseconds);
+        Ok(all)
     }
 
     async fn ask<T: DeserializeOwned>(&self, node: &Node, question: &Explain) -> Outcome<T> {

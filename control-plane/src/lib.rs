@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use selvedge_model::{Name, Settings};
+use selvedge_model::{Name, PluginLimits, Settings};
 use selvedge_net::Drain;
 use tokio::runtime::Handle;
 use url::Url;
@@ -39,6 +39,7 @@ pub struct Options {
     pub name: Name,
     pub allow_private: Vec<IpNet>,
     pub trusted_proxies: Vec<IpNet>,
+    pub plugin_limits: PluginLimits,
     pub master_key: Option<PathBuf>,
     pub object_store: Option<Url>,
 }
@@ -74,6 +75,7 @@ impl ControlPlane {
         let settings = Settings {
             allow_private: options.allow_private.clone(),
             trusted_proxies: options.trusted_proxies.clone(),
+            plugin_limits: options.plugin_limits,
             closed: plugins.private_addresses().await,
         };
         if records.get(&records::settings()).await?.value.as_ref() != Some(&settings) {
@@ -94,6 +96,10 @@ impl ControlPlane {
         });
         tokio::spawn(control.clone().renew_certificates());
         Ok(control)
+    }
+
+    fn plugin_limits(&self) -> PluginLimits {
+        self.mirror.view().fleet.settings.plugin_limits
     }
 
     /// The root that verifies the API and the sites' fallback certificates, in PEM.

@@ -152,9 +152,12 @@ impl Mirror {
         changes.retain_mut(|change| {
             if let (Change::Site(deployment), false) = (&mut *change, roles.has(Role::Edge)) {
                 deployment.certificate = None;
-                if !roles.has(Role::Shield) {
-                    deployment.site = Arc::new(deployment.site.without_secrets());
-                }
+                let site = &deployment.site;
+                deployment.site = Arc::new(if roles.has(Role::Shield) {
+                    site.without_plugin_secrets()
+                } else {
+                    site.without_secrets()
+                });
             }
             !matches!(change, Change::Purge { .. }) || roles.has(Role::Edge) || roles.has(Role::Shield)
         });

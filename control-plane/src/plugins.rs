@@ -11,7 +11,7 @@ use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 use selvedge_link::storage;
-use selvedge_model::{Digest, Name};
+use selvedge_model::{Digest, Name, PluginLimits};
 use selvedge_plugin_host::{Host, Program};
 use url::Url;
 
@@ -66,7 +66,7 @@ impl PluginStore {
         if !has_digest(&bytes, digest).await {
             return Err(Error::invalid("the body's SHA-256 digest is not the one in the path"));
         }
-        self.host.program(digest, async { Outcome::Ok(bytes.clone()) }).await?;
+        self.host.program(tenant, digest, async { Outcome::Ok(bytes.clone()) }).await?;
         self.objects.put(&location(tenant, digest), bytes.into()).await.map_err(|error| missing(error, digest))?;
         Ok(())
     }
@@ -78,10 +78,13 @@ impl PluginStore {
         if has_digest(&bytes, digest).await { Ok(bytes) } else { Err(not_uploaded(digest)) }
     }
 
-    pub async fn program(&self, tenant: &Name, digest: Digest) -> Outcome<Arc<Program>> {
+    pub async fn program(&self, tenant: &Name, digest: Digest, limits: &PluginLimits) -> Outcome<Arc<Program>> {
         // Compiled programs are shared between tenants, so first see that this one has uploaded it.
         let bytes = self.get(tenant, digest).await?;
-        self.host.program(digest, async { Ok(bytes) }).await
+        if bytes.len() > limits.wasm_bytes() {
+            return Err(Error::invalid(format!("the operator allows components of up to {} MiB", limits.wasm_mb)));
+        }
+        self.host.program(tenant, digest, async { Ok(bytes) }).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use http::StatusCode;
 use selvedge_model::api::{Deployed, Purged, Receipt};
-use selvedge_model::{Fault, Fleet, Member, Name, Position, Purge, SiteId, SiteSpec, SiteVersion};
+use selvedge_model::{Fault, Fleet, Member, Name, Position, Purge, Server, SiteId, SiteSpec, SiteVersion};
 use selvedge_upstream::{Forbidden, Guard, Tls};
 
 use crate::ControlPlane;
@@ -46,29 +46,36 @@ impl ControlPlane {
     /// Nodes check every address as they connect. This only tells the owner sooner.
     fn check_origins(&self, tenant: &Name, spec: &SiteSpec) -> Result<(), Fault> {
         let guard = Guard::new(&self.mirror.view().fleet);
+        let check = |server: &Server, pointer: String| match server
+            .address()
+            .map(|address| guard.check(tenant, (address, server.port).into()))
+        {
+            Some(Err(forbidden @ Forbidden::Private(_))) => {
+                Err(Fault::at(pointer, forbidden.to_string()).help("the control plane's --allow-private opens a range"))
+            }
+            Some(Err(forbidden)) => Err(Fault::at(pointer, forbidden.to_string())),
+            _ => Ok(()),
+        };
         for (name, origin) in &spec.origins {
             Tls::new(origin)
                 .map_err(|fault| Fault { pointer: format!("/origins/{name}{}", fault.pointer), ..fault })?;
-            for (index, Member { url: server, .. }) in origin.servers.iter().enumerate() {
-                let Some(Err(forbidden)) =
-                    server.address().map(|address| guard.check(tenant, (address, server.port).into()))
-                else {
-                    continue;
-                };
-                let fault = Fault::at(format!("/origins/{name}/servers/{index}"), forbidden.to_string());
-                return Err(match forbidden {
-                    Forbidden::Private(_) => fault.help("the control plane's --allow-private opens a range"),
-                    Forbidden::Fleet(_) => fault,
-                });
+            for (index, Member { url, .. }) in origin.servers.iter().enumerate() {
+                check(url, format!("/origins/{name}/servers/{index}"))?;
+            }
+        }
+        for (name, plugin) in &spec.plugins {
+            for (index, host) in plugin.hosts.iter().enumerate() {
+                check(&host.0, format!("/plugins/{name}/hosts/{index}"))?;
             }
         }
         Ok(())
     }
 
     async fn check_plugins(&self, tenant: &Name, spec: &SiteSpec) -> Outcome<()> {
+        let limits = self.plugin_limits();
         for (name, plugin) in &spec.plugins {
-            match self.plugins.program(tenant, plugin.wasm).await {
-                Ok(program) => program.check_use(spec, name, plugin)?,
+            match self.plugins.program(tenant, plugin.wasm, &limits).await {
+                Ok(program) => program.check_use(spec, name, plugin, &limits)?,
                 Err(Error::Refused(_, why)) => return Err(Fault::at(format!("/plugins/{name}/wasm"), why).into()),
                 Err(other) => return Err(other),
             }

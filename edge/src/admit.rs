@@ -19,17 +19,9 @@ fn bad(reason: &'static str) -> Refusal {
 #[inline]
 pub(crate) fn visit(mut head: Parts, https: bool, peer: IpAddr, trusted_proxies: &[IpNet]) -> Result<Visit, Refusal> {
     let (client, https) = forward::believe(&head.headers, peer, https, trusted_proxies);
-    if head.method == Method::CONNECT {
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This is not a forward proxy."));
-    }
-    // An echo of the request would show scripts their cookies, and visitors the headers that rules add.
-    if head.method == Method::TRACE {
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "TRACE is not supported."));
-    }
+    method(&head.method)?;
     let authority = normalise(take_authority(&mut head)?, https).ok_or_else(|| bad("The host is not valid."))?;
-    if !head.uri.path_and_query().is_some_and(|target| target.as_str().starts_with('/')) {
-        head.uri = rooted(&head)?;
-    }
+    root(&mut head)?;
     // A client that could switch to any other protocol could speak to the origin past all rules and filters.
     if !(head.extensions.is_empty() || (head.method == Method::GET && WebSocket::is_named_in(&head.headers))) {
         head.extensions.remove::<hyper::upgrade::OnUpgrade>();
@@ -39,7 +31,27 @@ pub(crate) fn visit(mut head: Parts, https: bool, peer: IpAddr, trusted_proxies:
     if head.version == Version::HTTP_2 {
         join_cookies(&mut head.headers);
     }
-    Ok(Visit { head, authority, https, client })
+    Ok(Visit { head, authority, https, client, keyed: Vec::new() })
+}
+
+#[inline]
+pub(crate) fn method(method: &Method) -> Result<(), Refusal> {
+    let reason = match *method {
+        Method::CONNECT => "This is not a forward proxy.",
+        // An echo of the request would show scripts their cookies, and visitors the headers that rules add.
+        Method::TRACE => "TRACE is not supported.",
+        _ => return Ok(()),
+    };
+    Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason))
+}
+
+/// Makes the target start with a slash.
+#[inline]
+pub(crate) fn root(head: &mut Parts) -> Result<(), Refusal> {
+    if !head.uri.path_and_query().is_some_and(|target| target.as_str().starts_with('/')) {
+        head.uri = rooted(head)?;
+    }
+    Ok(())
 }
 
 /// For a request that no site has taken.

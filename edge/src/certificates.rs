@@ -13,7 +13,7 @@ pub(crate) struct BySni(pub Arc<Directory<Site>>);
 
 impl ResolvesServerCert for BySni {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.find(hello.server_name()?.trim_end_matches('.'))?.certificate.clone())
+        self.0.find(hello.server_name()?.trim_end_matches('.'))?.certificate.clone()
     }
 }
 

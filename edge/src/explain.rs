@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use selvedge_model::Name;
 use selvedge_model::api::{ExplainRequest, Explanation, Step};
-use selvedge_net::{Body, Interim, Refusal, Request, Service, Trace};
+use selvedge_net::{Body, Refusal, Request, Trace};
 
 use crate::Edge;
-use crate::pipeline::Visitor;
 
 /// A larger body is not waited for.
 const MAX_READ_BYTES: usize = 8 << 20;
@@ -22,11 +21,8 @@ impl Edge {
             .0;
         request.headers.extend(asked.headers.into_iter().map(|(name, value)| (name.0, value.0)));
         let trace = Trace::start(&mut request, me);
-        let (from, https) =
-            (asked.from.unwrap_or(Ipv4Addr::new(192, 0, 2, 1).into()), request.uri.scheme_str() == Some("https"));
-        let visitor = Visitor::new(self.clone(), from, https);
-        let (head, body) =
-            visitor.respond(Request::from_parts(request, Body::empty()), &Interim::default()).await.into_parts();
+        let from = asked.from.unwrap_or(Ipv4Addr::new(192, 0, 2, 1).into());
+        let (head, body) = self.visit(Request::from_parts(request, Body::empty()), from).await.into_parts();
         trace.push(format!("sending the head of a {}", head.status.as_u16()));
         let read = tokio::time::timeout(std::time::Duration::from_secs(5), body.read(MAX_READ_BYTES)).await;
         trace.push(match read {

@@ -3,10 +3,18 @@
 mod admit;
 mod certificates;
 mod explain;
+mod following;
 mod forward;
+mod made;
 mod pipeline;
+mod produce;
+mod profile;
+mod route;
 mod rules;
 mod site;
+mod subrequest;
+mod surroundings;
+mod transform;
 mod writes;
 
 use std::net::IpAddr;
@@ -14,25 +22,35 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use async_trait::async_trait;
 use ipnet::IpNet;
-use selvedge_link::{Directory, Plugins, Subscriber, Switch};
-use selvedge_model::{Counts, Deployment, Fleet, SiteId};
-use selvedge_net::{Audience, BindError, Drain, Listener, Workers};
-use selvedge_origin_shield::{Counters, Tiers};
+use selvedge_cache::{Cache, Source};
+use selvedge_link::{Directory, Subscriber};
+use selvedge_model::{Name, SiteVersion};
+use selvedge_net::{Audience, BindError, Drain, Geo, Interim, Listener, Request, Response, Service, Workers};
+use selvedge_origin_shield::{Counters, Tiers, Upstreams};
+use selvedge_plugin_host::Host;
 
 use crate::certificates::BySni;
+use crate::following::Following;
 use crate::pipeline::Visitor;
+pub use crate::site::Programs;
 use crate::site::Site;
 
 pub struct Edge {
+    pub plugins: Arc<Host>,
     sites: Arc<Directory<Site>>,
-    tiers: Arc<Tiers>,
-    plugins: Arc<selvedge_plugin_host::Host>,
+    cache: Arc<Cache>,
     counters: Counters,
-    ports: Ports,
+    place: Place,
     rate_limits: rules::RateLimits,
     trusted_proxies: ArcSwap<Vec<IpNet>>,
+}
+
+/// Where an edge stands, and what it knows of where others do.
+pub struct Place {
+    pub pop: Name,
+    pub ports: Ports,
+    pub geo: Arc<Geo>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,16 +75,37 @@ impl Listeners {
 }
 
 impl Edge {
-    pub fn new(tiers: Arc<Tiers>, plugins: Arc<selvedge_plugin_host::Host>, ports: Ports) -> Arc<Self> {
+    pub fn new(cache: Arc<Cache>, plugins: Arc<Host>, place: Place) -> Arc<Self> {
+        let (sites, counters, trusted_proxies) = Default::default();
         Arc::new(Self {
-            sites: Arc::default(),
-            tiers,
             plugins,
-            counters: Counters::default(),
-            ports,
+            sites,
+            cache,
+            counters,
+            place,
             rate_limits: rules::RateLimits::new(),
-            trusted_proxies: ArcSwap::default(),
+            trusted_proxies,
         })
+    }
+
+    /// Has it serve the fleet's sites.
+    pub fn subscriber(self: &Arc<Self>, tiers: Arc<Tiers>) -> Arc<dyn Subscriber> {
+        Arc::new(Following { edge: self.clone(), tiers })
+    }
+
+    /// Has it serve a site with `outside` in place of every origin and other server.
+    pub fn rehearse(&self, version: SiteVersion, programs: &Programs, outside: &Arc<dyn Source>) -> Result<()> {
+        let version = Arc::new(version);
+        let upstreams = Arc::new(Upstreams::detached(&version, Arc::default()));
+        let site = Site::new(&self.plugins, upstreams, programs, |_| Some(outside.clone()))?;
+        self.sites.insert(version.id(), &version.spec.hosts, site);
+        Ok(())
+    }
+
+    /// Answers a request with an absolute URL as if it had come over a connection.
+    pub async fn visit(self: &Arc<Self>, request: Request, from: IpAddr) -> Response {
+        let visitor = Visitor::new(self.clone(), from, request.uri().scheme_str() == Some("https"));
+        visitor.respond(request, &Interim::default()).await
     }
 
     pub fn serve(self: &Arc<Self>, listeners: Vec<Listeners>, workers: &Workers, drain: &Drain) -> Result<()> {
@@ -83,26 +122,5 @@ impl Edge {
             })?;
         }
         Ok(())
-    }
-}
-
-#[async_trait]
-impl Subscriber for Edge {
-    fn fleet_changed(&self, fleet: &Fleet) {
-        self.trusted_proxies.store(Arc::new(fleet.settings.trusted_proxies.clone()));
-    }
-
-    async fn prepare(&self, deployment: &Deployment, plugins: &Plugins) -> Result<Switch> {
-        let site = Site::prepare(self, deployment, plugins).await?;
-        let (sites, version) = (self.sites.clone(), deployment.site.clone());
-        Ok(Box::new(move || sites.insert(version.id(), &version.spec.hosts, site)))
-    }
-
-    fn remove(&self, site: &SiteId) {
-        self.sites.remove(site);
-    }
-
-    fn count(&self, counts: &mut Counts) {
-        self.counters.add_to(counts);
     }
 }

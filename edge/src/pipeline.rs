@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use http::header::CONTENT_LENGTH;
 use http::{HeaderValue, Method, StatusCode};
-use selvedge_cache::{Key, Outcome, Served};
+use selvedge_cache::{Outcome, Served};
 use selvedge_net::tunnel::{self, WebSocket};
 use selvedge_net::{Body, Interim, Refusal, Request, Response, Service, Trace, fields};
 use selvedge_plugin_host::{FilterRun, Visit};
 use smallvec::SmallVec;
 
+use crate::produce::Errand;
+use crate::profile::Known;
+use crate::route::{Maker, Order, Route, Stage};
 use crate::rules::Matched;
-use crate::site::{Route, Site};
+use crate::site::Site;
+use crate::surroundings::Caller;
 use crate::{Edge, admit, forward, writes};
 
 /// One client's connection.
@@ -26,11 +30,11 @@ pub(crate) struct Visitor {
 /// One request that has found its site.
 struct Passage<'a> {
     visitor: &'a Visitor,
-    site: &'a Site,
+    site: &'a Arc<Site>,
     rules: Matched<'a>,
     visit: Visit,
     interim: &'a Interim,
-    key: Option<Key>,
+    order: Option<Order>,
 }
 
 impl Service for Visitor {
@@ -40,9 +44,7 @@ impl Service for Visitor {
             Ok(served) => served,
             Err(refusal) => (admit::refuse(refusal), Outcome::Passed),
         };
-        if is_head || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
-            drop_body(&mut response);
-        }
+        drop_unwanted_body(is_head, &mut response);
         self.edge.counters.count(outcome, response.status());
         response
     }
@@ -67,50 +69,52 @@ impl Visitor {
             format!("site {}, version {}", site.upstreams.version.spec.name, site.upstreams.version.number)
         });
         if site.upstreams.version.spec.https_redirect && !visit.https {
-            return Ok((admit::redirect_to_https(&visit, self.edge.ports.https)?, Outcome::Passed));
+            return Ok((admit::redirect_to_https(&visit, self.edge.place.ports.https)?, Outcome::Passed));
         }
         let rules = Matched::find(&site.upstreams, &visit)?;
         let may_change_others = !visit.head.method.is_safe() && !site.upstreams.version.spec.rules.is_empty();
         let readers = if may_change_others { writes::readers(&self.edge, &site, &visit) } else { Vec::new() };
-        let mut passage = Passage { visitor: self, site: &site, rules, visit, interim, key: None };
+        let mut passage = Passage { visitor: self, site: &site, rules, visit, interim, order: None };
 
         // Admit, filter, look up or produce, and filter again.
         let mut served = passage.run(body).await.unwrap_or_else(|refusal| site.refuse(&passage.visit.head, refusal));
 
-        for reader in readers.iter().filter(|reader| passage.key.as_ref().is_some_and(|own| *own != reader.key)) {
+        let key = passage.order.as_ref().map(|order| order.key(0));
+        for reader in readers.iter().filter(|reader| key.is_some_and(|own| *own != reader.key)) {
             let (status, answer) = (served.response.status(), served.response.headers());
             Box::pin(reader.written(status, answer)).await;
         }
 
         // Deliver.
-        let (Passage { rules, visit, key, .. }, outcome) = (&passage, served.outcome);
+        let (Passage { rules, visit, .. }, outcome) = (&passage, served.outcome);
         if !rules.is_empty() {
             rules.change_response(&mut served.response);
         }
         Ok(match served.deliver(&visit.head, rules.compress()) {
             (response, None) => (response, outcome),
-            (response, Some(compression)) => (
-                Box::pin(compression.apply(&self.edge.tiers.cache, key.as_ref(), &visit.head, response)).await,
-                outcome,
-            ),
+            (response, Some(compression)) => {
+                (Box::pin(compression.apply(&self.edge.cache, key, &visit.head, response)).await, outcome)
+            }
         })
     }
 }
 
 impl<'a> Passage<'a> {
     async fn run(&mut self, body: Body) -> Result<Served, Refusal> {
-        let (edge, mut keyed) = (&self.visitor.edge, Vec::new());
+        let edge = &self.visitor.edge;
         if !self.rules.is_empty() {
             if let Some(response) = self.rules.admit(&mut self.visit, &edge.rate_limits)? {
                 return Ok(response.into());
             }
-            keyed = self.rules.change_request(&mut self.visit)?;
+            self.rules.change_request(&mut self.visit)?;
         }
         let route = self.site.route(&self.visit.head)?;
 
         // Filters see the request, and one may answer it.
         let (mut filters, mut answer) = (SmallVec::<[FilterRun<'a>; 2]>::new(), None);
-        for mut filter in route.filters.iter().map(|plugin| FilterRun::new(plugin)) {
+        for installed in &route.filters {
+            let mut filter =
+                FilterRun::new(&installed.plugin, Caller::for_filter(edge, self.site, &self.visit, installed));
             if filter.sees_requests() {
                 answer = Box::pin(filter.on_request(&mut self.visit)).await?;
             }
@@ -123,19 +127,12 @@ impl<'a> Passage<'a> {
         let mut served = if let Some(answer) = answer {
             answer.into()
         } else {
-            if !self.rules.is_empty() {
-                self.rules.shape_for_cache(&mut self.visit, &mut keyed)?;
-            }
-            let (visit, policy) = (&self.visit, self.rules.policy());
-            let key = self.key.insert(route.scope.key(policy, &keyed, visit.https, visit.authority(), visit.target()));
-            match edge.tiers.cache.hit(&route.scope, policy, key, &visit.head, &body) {
+            let order = self.order.insert(route.order(&self.rules, &mut self.visit, Known::Place(&edge.place.geo))?);
+            match route.hit(&edge.cache, self.rules.policy(), order, &mut self.visit.head, &body) {
                 Some(hit) => hit,
-                None => {
-                    let key = key.clone();
-                    Box::pin(self.produce(route, key, body))
-                        .await
-                        .unwrap_or_else(|refusal| self.site.refuse(&self.visit.head, refusal))
-                }
+                None => Box::pin(self.produce(route, body))
+                    .await
+                    .unwrap_or_else(|refusal| self.site.refuse(&self.visit.head, refusal)),
             }
         };
 
@@ -146,24 +143,29 @@ impl<'a> Passage<'a> {
         Ok(served)
     }
 
-    async fn produce(&mut self, route: &Route, key: Key, mut body: Body) -> Result<Served, Refusal> {
+    async fn produce(&mut self, route: &Route, mut body: Body) -> Result<Served, Refusal> {
         let (Visitor { edge, address, address_field, .. }, visit) = (self.visitor, &mut self.visit);
         let client =
             if visit.client == *address { address_field.clone() } else { forward::address_field(visit.client) };
         if let Some(response) = forward::announce(visit, client, &self.site.loop_mark)? {
             return Ok(response.into());
         }
-        Trace::note(&visit.head, || format!("cache key: {}", key.as_str()));
         let mut outlet = None;
         if let Some(upgrade) = visit.head.extensions.remove() {
             let (from_client, to_client) = tunnel::open(upgrade);
             (body, outlet) = (from_client, Some(to_client));
             visit.head.extensions.insert(WebSocket);
         }
-        if route.has_origin {
+        if matches!(route.maker, Maker::Origin(_)) {
             visit.head.extensions.insert(self.interim.sender());
         }
-        let mut served = route.fetch(edge, self.rules.policy(), key).run(&visit.head, body).await?;
+        let order = self.order.as_ref().expect("it is made before the cache is asked");
+        let looks_around =
+            |stage: &Stage| stage.installed.plugin.program.looks_around || Trace::of(&visit.head).is_some();
+        let needs_caller = !order.levels().is_empty() || route.stage(0).is_some_and(looks_around);
+        let caller = needs_caller.then(|| Caller::new(edge, self.site, visit));
+        let errand = Errand { edge, route, policy: self.rules.policy(), order, caller };
+        let mut served = errand.run(&visit.head, body).await?;
         let response = &mut served.response;
         fields::strip(response.headers_mut(), fields::is_for_nodes);
         if let Some(outlet) = outlet.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
@@ -175,7 +177,11 @@ impl<'a> Passage<'a> {
 }
 
 /// A HEAD is told the length that a GET would have got.
-fn drop_body(response: &mut Response) {
+#[inline]
+pub(crate) fn drop_unwanted_body(is_head: bool, response: &mut Response) {
+    if !is_head && !matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        return;
+    }
     let length = std::mem::take(response.body_mut()).length().filter(|&length| length > 0);
     if response.status() == StatusCode::NO_CONTENT {
         response.headers_mut().remove(CONTENT_LENGTH);

@@ -3,88 +3,124 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use async_trait::async_trait;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use rustls::sign::CertifiedKey;
-use selvedge_cache::{Fetch, Key, Policy, Scope, Served, Source, Tier};
-use selvedge_link::Plugins;
-use selvedge_model::{Deployment, PathPattern, Producer, RoutePath};
-use selvedge_net::{Body, Refusal, Response, Trace};
+use selvedge_cache::{Scope, Served, Source};
+use selvedge_model::{Destination, Digest, Name, PluginSpec, Producer, ProfileField, RoutePath, Server, SiteVersion};
+use selvedge_net::{Refusal, Response, Trace};
 use selvedge_origin_shield::Upstreams;
-use selvedge_plugin_host::Plugin;
+use selvedge_plugin_host::{Host, Plugin, Program};
 
-use crate::{Edge, forward, rules};
+use crate::route::{Maker, Route, Stage};
+use crate::rules;
 
 pub(crate) struct Site {
     pub upstreams: Arc<Upstreams>,
-    pub certificate: Arc<CertifiedKey>,
+    pub certificate: Option<Arc<CertifiedKey>>,
     /// What this site adds to `CDN-Loop`.
     pub loop_mark: HeaderValue,
+    /// For plugins' requests.
+    pub origins: BTreeMap<Name, Outlet>,
+    pub listed: BTreeMap<Server, Outlet>,
     error_page: Option<Bytes>,
     routes: Vec<Route>,
 }
 
-pub(crate) struct Route {
-    path: PathPattern,
-    pub filters: Vec<Arc<Plugin>>,
+/// The way to one of the site's destinations, and its part of the cache.
+#[derive(Clone)]
+pub(crate) struct Outlet {
     pub scope: Arc<Scope>,
     pub source: Arc<dyn Source>,
-    pub has_origin: bool,
 }
 
-impl Route {
-    pub fn fetch(&self, edge: &Edge, policy: &Arc<Policy>, key: Key) -> Fetch {
-        let (cache, scope, source) = (edge.tiers.cache.clone(), self.scope.clone(), self.source.clone());
-        Fetch { cache, scope, policy: policy.clone(), source, key, tier: Tier::Edge }
-    }
+pub(crate) struct Installed {
+    pub plugin: Arc<Plugin>,
+    pub profile: Vec<(Name, ProfileField)>,
 }
 
-struct Handler(Arc<Plugin>);
+pub type Programs = BTreeMap<Digest, Arc<Program>>;
 
-#[async_trait]
-impl Source for Handler {
-    async fn fetch(&self, request: &Parts, body: Body, _: Option<&Fetch>) -> Result<Response, Refusal> {
-        Ok(self.0.handle(request, body, forward::is_https(request)).await?)
-    }
+/// All that decides a plugin's output besides its request. Limits do not.
+fn identity(site: &SiteVersion, spec: &PluginSpec) -> Result<String> {
+    let profile: Vec<_> = spec.profile.iter().map(|name| site.spec.profile_field(name)).collect();
+    Ok(serde_json::to_string(&(
+        spec.wasm,
+        &spec.config,
+        &spec.secrets,
+        &spec.hosts,
+        &spec.query,
+        &spec.types,
+        profile,
+    ))?)
+}
+
+/// All that decides what a plugin's own requests are answered with.
+fn reach(site: &SiteVersion) -> Result<Digest> {
+    let plugins = site.spec.plugins.iter().map(|(name, spec)| Ok((name, identity(site, spec)?)));
+    let shaping: Vec<_> = site.spec.rules.iter().filter(|rule| rule.shapes_requests()).collect();
+    let all = (&site.origins_since, &site.spec.routes, shaping, plugins.collect::<Result<Vec<_>>>()?);
+    Ok(Digest::of(serde_json::to_vec(&all)?))
 }
 
 impl Site {
-    pub async fn prepare(edge: &Edge, deployment: &Deployment, downloads: &Plugins) -> Result<Self> {
-        let (site, id) = (&deployment.site, deployment.site.id());
-        let (upstreams, mut plugins) = (edge.tiers.upstreams(site)?, BTreeMap::new());
+    /// `source` is given a place among the site's destinations.
+    pub fn new(
+        host: &Host,
+        upstreams: Arc<Upstreams>,
+        programs: &Programs,
+        source: impl Fn(usize) -> Option<Arc<dyn Source>>,
+    ) -> Result<Self> {
+        let (site, mut plugins) = (upstreams.version.clone(), BTreeMap::new());
         for (name, spec) in &site.spec.plugins {
-            let program = edge.plugins.program(spec.wasm, downloads.get(&site.tenant, spec.wasm)).await;
-            let program = program.with_context(|| format!("plugin {name}"))?;
-            plugins.insert(name, Arc::new(Plugin::new(&edge.plugins, program, &id, name, spec)));
+            let program = programs.get(&spec.wasm).context("a plugin is missing")?.clone();
+            let profile = spec.profile.iter().filter_map(|name| Some((name.clone(), site.spec.profile_field(name)?)));
+            let plugin = Arc::new(Plugin::new(host, program, &site.id(), name, spec));
+            plugins.insert(name, Arc::new(Installed { plugin, profile: profile.collect() }));
         }
         let plugin = |name| plugins.get(name).cloned().with_context(|| format!("there is no plugin {name}"));
+        let reach = programs.values().any(|program| program.fetches).then(|| reach(&site)).transpose()?;
+        let stage = |installed: Arc<Installed>, input: &str| {
+            let reach = reach.filter(|_| installed.plugin.program.fetches);
+            let producer = format!("{input} {} {reach:?}", identity(&site, installed.plugin.spec())?);
+            anyhow::Ok(Stage { scope: Arc::new(Scope::derived(&site, &producer, upstreams.marks.clone())), installed })
+        };
 
-        let mut routes = Vec::new();
-        for (index, (route, origin)) in site.spec.routes.iter().zip(&upstreams.routes).enumerate() {
-            let (scope, source): (_, Arc<dyn Source>) = match site.spec.producer(index)? {
-                Producer::Origin(..) => {
-                    origin.clone().map(|origin| (origin.scope.clone(), origin as _)).context("no origin")?
-                }
-                Producer::Handler(name, spec) => {
-                    let producer = format!("handler {} {}", spec.wasm, serde_json::to_string(&spec.config)?);
-                    (Arc::new(Scope::new(site, &producer, upstreams.marks.clone())), Arc::new(Handler(plugin(name)?)))
-                }
+        let (mut routes, mut origins, mut listed) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        for (index, destination) in site.spec.destinations().into_iter().enumerate() {
+            let outlet = destination.and_then(|it| Some(Outlet { scope: upstreams.scope(it), source: source(index)? }));
+            let Some(route) = site.spec.routes.get(index) else {
+                match destination.zip(outlet).context("a destination is missing")? {
+                    (Destination::Origin(name), outlet) => origins.insert(name.clone(), outlet),
+                    (Destination::Listed(server), outlet) => listed.insert(server.clone(), outlet),
+                };
+                continue;
             };
-            let filters = route.plugins.iter().map(plugin).collect::<Result<_>>()?;
-            routes.push(Route { path: route.path.clone(), filters, scope, source, has_origin: origin.is_some() });
+            let maker = match site.spec.producer(index)? {
+                Producer::Origin(..) => Maker::Origin(outlet.context("an origin is missing")?),
+                Producer::Handler(name, _) => Maker::Handler(stage(plugin(name)?, "handler")?),
+                Producer::Aggregator(name, _) => Maker::Aggregator(stage(plugin(name)?, "aggregator")?),
+            };
+            let mut built = Route { path: route.path.clone(), filters: Vec::new(), maker, transforms: Vec::new() };
+            for name in &route.plugins {
+                let installed = plugin(name)?;
+                if installed.plugin.program.is_transform() {
+                    built.transforms.push(stage(installed.clone(), built.scope(built.transforms.len()).as_str())?);
+                }
+                built.filters.extend(Some(installed).filter(|installed| installed.plugin.program.is_filter()));
+            }
+            routes.push(built);
         }
-
-        let pem = deployment.certificate.as_ref().context("it came without a certificate")?;
         Ok(Self {
-            certificate: selvedge_net::tls::certified_key(&pem.certificate, &pem.key)
-                .map_err(|error| anyhow!(error))?,
+            certificate: None,
             loop_mark: format!("selvedge-{:x}", site.epoch).try_into()?,
             error_page: site.spec.error_page.clone().map(Bytes::from),
             upstreams,
+            origins,
+            listed,
             routes,
         })
     }
@@ -96,10 +132,14 @@ impl Site {
         let first_match = |path: &[u8]| self.routes.iter().position(|route| route.path.matches(path));
         let found = RoutePath::new(request.uri.path()).unambiguous(first_match).ok_or_else(rules::ambiguous_path)?;
         let index = found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "No route has this path."))?;
-        Trace::note(request, || match self.upstreams.version.spec.producer(index) {
-            Ok(Producer::Origin(name, _)) => format!("route {} leads to the origin {name}", self.routes[index].path),
-            Ok(Producer::Handler(name, _)) => format!("route {} leads to the handler {name}", self.routes[index].path),
-            Err(fault) => fault.message,
+        Trace::note(request, || {
+            let (kind, name) = match self.upstreams.version.spec.producer(index) {
+                Ok(Producer::Origin(name, _)) => ("origin", name),
+                Ok(Producer::Handler(name, _)) => ("handler", name),
+                Ok(Producer::Aggregator(name, _)) => ("aggregator", name),
+                Err(fault) => return fault.message,
+            };
+            format!("route {} leads to the {kind} {name}", self.routes[index].path)
         });
         Ok(&self.routes[index])
     }

@@ -5,6 +5,8 @@ use selvedge_cache::Fetch;
 use selvedge_plugin_host::Visit;
 
 use crate::Edge;
+use crate::produce::Errand;
+use crate::profile::Known;
 use crate::rules::Matched;
 use crate::site::Site;
 
@@ -13,13 +15,12 @@ pub(crate) fn readers(edge: &Edge, site: &Site, write: &Visit) -> Vec<Fetch> {
     let read = |headers: HeaderMap| {
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.uri, head.headers) = (Method::GET, write.head.uri.clone(), headers);
-        let mut visit = Visit { head, authority: write.authority.clone(), ..*write };
+        let mut visit = Visit { head, authority: write.authority.clone(), keyed: Vec::new(), ..*write };
         let rules = Matched::find(&site.upstreams, &visit).ok().filter(|rules| !rules.policy().rule.bypass)?;
-        let mut keyed = rules.change_request(&mut visit).ok()?;
+        rules.change_request(&mut visit).ok()?;
         let route = site.route(&visit.head).ok()?;
-        rules.shape_for_cache(&mut visit, &mut keyed).ok()?;
-        let key = route.scope.key(rules.policy(), &keyed, visit.https, visit.authority(), visit.target());
-        Some(route.fetch(edge, rules.policy(), key))
+        let order = route.order(&rules, &mut visit, Known::Place(&edge.place.geo)).ok()?;
+        Some(Errand { edge, route, policy: rules.policy(), order: &order, caller: None }.first())
     };
     let mut readers: Vec<_> = [write.head.headers.clone(), HeaderMap::new()].into_iter().filter_map(read).collect();
     readers.dedup_by(|one, other| one.key == other.key);

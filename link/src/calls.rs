@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use selvedge_model::api::ExplainRequest;
-use selvedge_model::{Name, Node, Role, Roles};
+use selvedge_model::{Name, Node, Role, Roles, SiteId};
 use selvedge_net::Refusal;
 use serde::{Deserialize, Serialize};
 
@@ -114,6 +114,8 @@ pub enum Explain {
     Dns(String),
     /// Answered with an explanation.
     Edge(ExplainRequest),
+    /// Answered with what the site's plugins have logged and counted on that edge.
+    Plugins(SiteId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use selvedge_model::{Digest, Fleet, Name, PluginSpec, Report, Role, Update};
+use selvedge_model::{Digest, Fleet, Name, PluginLimits, Report, Role, Update};
 use selvedge_net::Body;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
@@ -72,7 +72,7 @@ impl Control {
         let channel = Channel::to_control(self.tls.client.clone(), self.current()?.address());
         let request = Channel::request(Call::Plugin, &format!("{tenant}/{digest}"), Body::empty())?;
         let body = Body::impatient(timeout(SILENCE * 15, channel.call(request)).await??, SILENCE * 5);
-        let bytes = body.read(PluginSpec::MAX_WASM_BYTES).await.map_err(|error| anyhow!(error))?;
+        let bytes = body.read(PluginLimits::MOST.wasm_bytes()).await.map_err(|error| anyhow!(error))?;
         ensure!(Digest::of(&bytes) == digest, "the download does not match its digest");
         Ok(bytes)
     }

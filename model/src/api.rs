@@ -128,3 +128,45 @@ pub struct Step {
     pub node: String,
     pub what: String,
 }
+
+/// What a site's plugins have logged and counted on the edges that answered, since those started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct PluginActivity {
+    /// The newest lines of each edge, oldest first.
+    pub log: Vec<LogLine>,
+    /// By plugin, then by name.
+    pub counters: BTreeMap<Name, BTreeMap<String, u64>>,
+    /// Edges that did not answer.
+    pub unreachable: Vec<Name>,
+}
+
+impl PluginActivity {
+    pub fn count(&mut self, plugin: &Name, counter: &str, amount: u64) {
+        let sum = self.counters.entry(plugin.clone()).or_default().entry(counter.to_owned()).or_default();
+        *sum = sum.saturating_add(amount);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LogLine {
+    /// Since 1970.
+    pub milliseconds: u64,
+    pub node: Name,
+    pub plugin: Name,
+    pub level: LogLevel,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Info,
+    Warning,
+    Error,
+}
+
+impl std::fmt::Display for LogLevel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        ["info", "warning", "error"][*self as usize].fmt(f)
+    }
+}

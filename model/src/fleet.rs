@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::{Name, SiteId};
 use crate::node::Node;
+use crate::plugin::PluginLimits;
 use crate::purge::Purge;
 use crate::site::SiteVersion;
 
@@ -20,6 +21,8 @@ pub struct Settings {
     pub trusted_proxies: Vec<IpNet>,
     /// Services behind the control plane, which no site may reach whatever the ranges say.
     pub closed: Vec<SocketAddr>,
+    #[serde(default)]
+    pub plugin_limits: PluginLimits,
 }
 
 /// A certificate and its private key, in PEM.

@@ -4,15 +4,13 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
 use crate::fault::{Fault, within};
 use crate::names::{Host, Invalid, Name, written_as_text};
-use crate::values::{ClientKey, FieldValue, Secret, is_default, number};
+use crate::values::{Abbreviated, ClientKey, Either, FieldValue, Secret, is_default, number};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -109,33 +107,24 @@ pub struct Member {
     pub weight: u32,
 }
 
+impl Abbreviated for Member {
+    const EXPECTED: &str = "a URL in quotes, or a table with `url` and `weight`";
+
+    fn from_text(url: &str) -> Result<Self, Invalid> {
+        Ok(Self { url: url.parse()?, weight: 1 })
+    }
+}
+
 fn members<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Member>, D::Error> {
-    struct Written(Member);
-    struct Either;
-    impl<'de> Visitor<'de> for Either {
-        type Value = Member;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a URL in quotes, or a table with `url` and `weight`")
-        }
-
-        fn visit_str<E: serde::de::Error>(self, url: &str) -> Result<Member, E> {
-            Ok(Member { url: url.parse().map_err(E::custom)?, weight: 1 })
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Member, A::Error> {
-            Member::deserialize(MapAccessDeserializer::new(table))
-        }
-    }
-    impl<'de> Deserialize<'de> for Written {
-        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            deserializer.deserialize_any(Either).map(Self)
-        }
-    }
-    Ok(crate::values::one_or_many(deserializer)?.into_iter().map(|Written(member)| member).collect())
+    Ok(crate::values::one_or_many(deserializer)?.into_iter().map(|Either(member)| member).collect())
 }
 
 impl OriginSpec {
+    /// One server, with all the defaults.
+    pub fn of(server: &Server) -> Self {
+        serde_json::from_value(serde_json::json!({ "servers": [server] })).expect("a server reads as it is written")
+    }
+
     /// `at` is its JSON pointer.
     pub(crate) fn check(&self, at: &str) -> Result<(), Fault> {
         within(at, "servers", self.servers.len(), 1..=100)?;
@@ -166,7 +155,7 @@ impl OriginSpec {
 }
 
 /// One server of an origin.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Server {
     pub tls: bool,
     pub host: url::Host,

@@ -235,6 +235,11 @@ impl Rule {
         admits || self.rate_limit.is_some() || self.request_headers != HeaderEdits::default() || self.turns_some_away()
     }
 
+    /// Whether it has a part in what a request is answered with, before the response is edited.
+    pub fn shapes_requests(&self) -> bool {
+        self.rewrite.is_some() || self.cache.is_some() || self.request_headers != HeaderEdits::default()
+    }
+
     /// Whether it redirects some visitors and not others, as to a page for signing in.
     pub fn turns_some_away(&self) -> bool {
         let asks_who = |it: &Condition| !(it.cookie.is_empty() && it.header.is_empty() && it.query.is_empty());

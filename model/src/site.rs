@@ -1,17 +1,19 @@
 //! A site as its owner describes it, and the numbered version that the control plane makes of that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::fault::{Fault, within};
-use crate::names::{Digest, Host, Name, SiteId};
-use crate::origin::OriginSpec;
+use crate::names::{Host, Name, SiteId};
+use crate::origin::{OriginSpec, Server};
 use crate::path::PathPattern;
+use crate::plugin::PluginSpec;
+use crate::profile::{Fact, ProfileField};
 use crate::rule::Rule;
 use crate::toml_file::suggest;
-use crate::values::{Secret, number};
+use crate::values::{Abbreviated, Either, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,73 +39,36 @@ pub struct SiteSpec {
     /// WebAssembly components, by name.
     #[serde(default)]
     pub plugins: BTreeMap<Name, PluginSpec>,
+    /// What plugins may know of a visitor, by name, besides the built-in fields.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "profile_fields")]
+    pub profile: BTreeMap<Name, ProfileField>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RouteSpec {
     pub path: PathPattern,
-    /// The origin that answers. A route has this or a handler.
+    /// The origin that answers. A route has this, a handler or an aggregator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Name>,
     /// The plugin that answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handler: Option<Name>,
-    /// Filters. They see the request in this order, and the response in the opposite one.
+    /// The plugin that answers by combining sources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aggregator: Option<Name>,
+    /// Filters see the request in this order and the response in the opposite one. Transforms get the body in this order.
     #[serde(default)]
     pub plugins: Vec<Name>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct PluginSpec {
-    /// The component: its path in a site file, its digest in the API.
-    pub wasm: Digest,
-    /// CPU time for one call.
-    #[serde(default = "number::<500>")]
-    #[schema(default = 500)]
-    pub cpu_ms: u32,
-    /// Wall time for one call.
-    #[serde(default = "number::<30_000>")]
-    #[schema(default = 30_000)]
-    pub timeout_ms: u32,
-    /// Memory for one instance, in MiB.
-    #[serde(default = "number::<128>")]
-    #[schema(default = 128)]
-    pub memory_mb: u32,
-    /// Whether an instance may serve one request after another, and so keep state between visitors.
-    #[serde(default)]
-    #[schema(default = false)]
-    pub reuse: bool,
-    /// Settings that the plugin reads.
-    #[serde(default)]
-    pub config: BTreeMap<String, ConfigValue>,
-}
-
-impl PluginSpec {
-    pub const MAX_MEMORY_MB: u32 = 1024;
-    pub const MAX_WASM_BYTES: usize = 64 << 20;
 }
 
 fn yes() -> bool {
     true
 }
 
-/// A plugin's setting. A whole number or a boolean is taken as its text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
-pub struct ConfigValue(pub String);
-
-impl<'de> Deserialize<'de> for ConfigValue {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(text) => Ok(Self(text)),
-            whole @ (toml::Value::Integer(_) | toml::Value::Boolean(_)) => Ok(Self(whole.to_string())),
-            // 1.10 would reach the plugin as 1.1.
-            _ => Err(de::Error::custom(
-                "a setting is a string, a whole number or a boolean: put anything else in quotes",
-            )),
-        }
-    }
+fn profile_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Name, ProfileField>, D::Error> {
+    let written = BTreeMap::<Name, Either<ProfileField>>::deserialize(deserializer)?;
+    Ok(written.into_iter().map(|(name, Either(field))| (name, field)).collect())
 }
 
 /// What answers a route's requests when the cache cannot.
@@ -111,6 +76,15 @@ impl<'de> Deserialize<'de> for ConfigValue {
 pub enum Producer<'a> {
     Origin(&'a Name, &'a OriginSpec),
     Handler(&'a Name, &'a PluginSpec),
+    Aggregator(&'a Name, &'a PluginSpec),
+}
+
+/// Servers outside the fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination<'a> {
+    Origin(&'a Name),
+    /// One of a plugin's `hosts`.
+    Listed(&'a Server),
 }
 
 fn find<'a, T>(named: &'a BTreeMap<Name, T>, table: &str, name: &Name, pointer: String) -> Result<&'a T, Fault> {
@@ -129,6 +103,7 @@ impl SiteSpec {
         within("", "rules", self.rules.len(), 0..=2000)?;
         within("", "origins", self.origins.len(), 0..=250)?;
         within("", "plugins", self.plugins.len(), 0..=100)?;
+        within("", "profile", self.profile.len(), 0..=100)?;
         if let Some(at) = (1..self.hosts.len()).find(|&at| self.hosts[..at].contains(&self.hosts[at])) {
             return Err(Fault::at(format!("/hosts/{at}"), format!("{} is listed twice", self.hosts[at])));
         }
@@ -141,10 +116,16 @@ impl SiteSpec {
             }
         }
         for (name, plugin) in &self.plugins {
-            let at = format!("/plugins/{name}");
-            within(&at, "cpu_ms", plugin.cpu_ms, 1..=60_000)?;
-            within(&at, "timeout_ms", plugin.timeout_ms, 1..=600_000)?;
-            within(&at, "memory_mb", plugin.memory_mb, 1..=PluginSpec::MAX_MEMORY_MB)?;
+            plugin.check(&format!("/plugins/{name}"))?;
+            if let Some(at) = plugin.profile.iter().position(|field| self.profile_field(field).is_none()) {
+                let known = self.profile.keys().map(Name::as_str).chain(Fact::BUILT_IN.map(|(name, _)| name));
+                let (field, pointer) = (&plugin.profile[at], format!("/plugins/{name}/profile/{at}"));
+                let help = suggest(field.as_str(), known).unwrap_or_else(|| "declare it under [profile]".to_owned());
+                return Err(Fault::at(pointer, format!("`{field}` is not a field of the site's profile")).help(help));
+            }
+        }
+        for (name, field) in &self.profile {
+            within(&format!("/profile/{name}"), "values", field.values.len(), 0..=500)?;
         }
         for (index, rule) in self.rules.iter().enumerate() {
             rule.check(&format!("/rules/{index}"), &self.hosts)?;
@@ -166,21 +147,42 @@ impl SiteSpec {
 
     pub fn secrets_mut(&mut self) -> impl Iterator<Item = &mut Secret> {
         let client_keys = self.origins.values_mut().filter_map(|origin| origin.client_key.as_mut());
-        client_keys.chain(self.rules.iter_mut().flat_map(|rule| &mut rule.signed_with))
+        let of_plugins = self.plugins.values_mut().flat_map(|plugin| plugin.secrets.values_mut());
+        client_keys.chain(self.rules.iter_mut().flat_map(|rule| &mut rule.signed_with)).chain(of_plugins)
+    }
+
+    /// One that the site declares, or else one that is built in.
+    pub fn profile_field(&self, name: &Name) -> Option<ProfileField> {
+        self.profile.get(name).cloned().or_else(|| ProfileField::from_text(name.as_str()).ok())
     }
 
     pub fn producer(&self, route: usize) -> Result<Producer<'_>, Fault> {
         let at = |key| format!("/routes/{route}/{key}");
-        match self.routes.get(route).map(|route| (&route.origin, &route.handler)) {
-            Some((Some(name), None)) => Ok(Producer::Origin(name, find(&self.origins, "origins", name, at("origin"))?)),
-            Some((None, Some(name))) => {
-                Ok(Producer::Handler(name, find(&self.plugins, "plugins", name, at("handler"))?))
+        let plugin = |name, key| find(&self.plugins, "plugins", name, at(key));
+        match self.routes.get(route).map(|route| (&route.origin, &route.handler, &route.aggregator)) {
+            Some((Some(name), None, None)) => {
+                Ok(Producer::Origin(name, find(&self.origins, "origins", name, at("origin"))?))
             }
-            Some((Some(_), Some(_))) => Err(Fault::at(at("handler"), "a route has an origin or a handler, not both")
-                .help("list a plugin under `plugins` to run it as a filter in front of the origin")),
-            _ => Err(Fault::at(at("path"), "nothing answers this route")
-                .help("add `origin = \"NAME\"` or `handler = \"NAME\"`")),
+            Some((None, Some(name), None)) => Ok(Producer::Handler(name, plugin(name, "handler")?)),
+            Some((None, None, Some(name))) => Ok(Producer::Aggregator(name, plugin(name, "aggregator")?)),
+            None | Some((None, None, None)) => Err(Fault::at(at("path"), "nothing answers this route")
+                .help("add `origin = \"NAME\"`, `handler = \"NAME\"` or `aggregator = \"NAME\"`")),
+            Some((_, handler, _)) => {
+                let key = if handler.is_some() { "handler" } else { "aggregator" };
+                Err(Fault::at(at(key), "a route has only one of an origin, a handler and an aggregator")
+                    .help("list a plugin under `plugins` to run it as a filter or a transform"))
+            }
         }
+    }
+
+    /// All that the site fetches from, in an order that nodes agree on. Each route comes first, with `None` if a
+    /// plugin answers it, and then what plugins may reach.
+    pub fn destinations(&self) -> Vec<Option<Destination<'_>>> {
+        let routed = self.routes.iter().map(|route| route.origin.as_ref().map(Destination::Origin));
+        let origins = self.origins.keys().filter(|_| !self.plugins.is_empty()).map(Destination::Origin);
+        let hosts = self.plugins.values().flat_map(|plugin| &plugin.hosts);
+        let listed: BTreeSet<_> = hosts.map(|host| &host.0).collect();
+        routed.chain(origins.chain(listed.into_iter().map(Destination::Listed)).map(Some)).collect()
     }
 }
 
@@ -221,6 +223,15 @@ impl SiteVersion {
     pub fn without_secrets(&self) -> Self {
         let mut version = self.clone();
         version.spec.secrets_mut().for_each(|secret| secret.0.clear());
+        version
+    }
+
+    /// For shields, which reach origins but run no plugins.
+    #[must_use]
+    pub fn without_plugin_secrets(&self) -> Self {
+        let mut version = self.clone();
+        let secrets = version.spec.plugins.values_mut().flat_map(|plugin| plugin.secrets.values_mut());
+        secrets.for_each(|secret| secret.0.clear());
         version
     }
 

@@ -15,14 +15,17 @@ pub enum Wanted {
     /// The digest of a plugin.
     Digest,
     Text,
+    /// Text that is kept from everyone.
+    Secret,
 }
 
 /// The keys that name files. `*` is any key or member.
-const FILES: [(&[&str], Wanted); 6] = [
+const FILES: [(&[&str], Wanted); 7] = [
     (&["plugins", "*", "wasm"], Wanted::Digest),
+    (&["plugins", "*", "secrets", "*"], Wanted::Secret),
     (&["origins", "*", "ca"], Wanted::Text),
     (&["origins", "*", "client_certificate"], Wanted::Text),
-    (&["origins", "*", "client_key"], Wanted::Text),
+    (&["origins", "*", "client_key"], Wanted::Secret),
     (&["rules", "*", "signed_with"], Wanted::Text),
     (&["error_page"], Wanted::Text),
 ];
@@ -33,33 +36,49 @@ pub fn parse(text: &str, mut read: impl FnMut(&str, Wanted) -> Result<String, St
     for (key, value) in table.get_mut().iter_mut() {
         value.get_ref().as_table().map_or(Ok(()), refuse_twins)?;
         for (steps, wanted) in FILES.iter().filter(|(steps, _)| key.get_ref() == steps[0]) {
-            replace_paths(value, &steps[1..], &mut |path| read(path, *wanted))?;
+            visit(value, &steps[1..], &mut |paths| replace_paths(paths, &mut |path| read(path, *wanted)))?;
         }
+    }
+    if let Some((_, plugins)) = table.get_mut().iter_mut().find(|(key, _)| key.get_ref() == "plugins") {
+        visit(plugins, &["*", "config", "*"], &mut |setting| {
+            // As a number, 1.10 would reach the plugin as 1.1.
+            if let DeValue::Float(number) = setting.get_ref() {
+                *setting.get_mut() = DeValue::String(number.as_str().to_owned().into());
+            }
+            Ok(())
+        })?;
     }
     let spec: SiteSpec = toml_file::interpret(table)?;
     spec.check().map_err(|fault| locate(text, fault))?;
     Ok(spec)
 }
 
-fn replace_paths(
-    value: &mut Spanned<DeValue<'_>>,
+type Value<'a> = Spanned<DeValue<'a>>;
+
+/// Calls `found` with each value that `steps` lead to.
+fn visit(
+    value: &mut Value<'_>,
     steps: &[&str],
-    read: &mut dyn FnMut(&str) -> Result<String, String>,
+    found: &mut dyn FnMut(&mut Value<'_>) -> Result<(), FileError>,
 ) -> Result<(), FileError> {
-    let span = value.span();
     match (value.get_mut(), steps) {
-        (DeValue::String(path), []) => {
-            *path = read(path).map_err(|message| FileError { span, message, help: None })?.into()
-        }
-        (DeValue::Array(members), [] | ["*", ..]) => {
-            members
-                .iter_mut()
-                .try_for_each(|member| replace_paths(member, steps.get(1..).unwrap_or_default(), read))?;
+        (_, []) => found(value),
+        (DeValue::Array(members), ["*", rest @ ..]) => {
+            members.iter_mut().try_for_each(|member| visit(member, rest, found))
         }
         (DeValue::Table(table), [step, rest @ ..]) => {
             let mut chosen = table.iter_mut().filter(|(key, _)| *step == "*" || key.get_ref() == step);
-            chosen.try_for_each(|(_, inner)| replace_paths(inner, rest, read))?;
+            chosen.try_for_each(|(_, inner)| visit(inner, rest, found))
         }
+        _ => Ok(()),
+    }
+}
+
+fn replace_paths(value: &mut Value<'_>, read: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<(), FileError> {
+    let span = value.span();
+    match value.get_mut() {
+        DeValue::String(path) => *path = read(path).map_err(|message| FileError { span, message, help: None })?.into(),
+        DeValue::Array(members) => members.iter_mut().try_for_each(|member| replace_paths(member, read))?,
         _ => {}
     }
     Ok(())

@@ -92,7 +92,7 @@ pub(crate) fn interpret<T: DeserializeOwned>(table: Spanned<DeTable<'_>>) -> Res
 }
 
 /// The bytes of the value that a JSON pointer names, or of the nearest one around it.
-pub(crate) fn locate(text: &str, pointer: &str) -> Range<usize> {
+pub fn locate(text: &str, pointer: &str) -> Range<usize> {
     let Ok(table) = DeTable::parse(text) else { return 0..0 };
     let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
     let mut value = &root;

@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use http::{HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{IntoDeserializer, SeqAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
@@ -34,6 +34,38 @@ pub fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer:
         }
     }
     deserializer.deserialize_any(Members(std::marker::PhantomData))
+}
+
+/// A table that may be written as the text of its main key.
+pub(crate) trait Abbreviated: Sized {
+    const EXPECTED: &str;
+
+    fn from_text(text: &str) -> Result<Self, Invalid>;
+}
+
+/// Reads either form.
+pub(crate) struct Either<T>(pub T);
+
+impl<'de, T: Abbreviated + Deserialize<'de>> Deserialize<'de> for Either<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Forms<T>(std::marker::PhantomData<T>);
+        impl<'de, T: Abbreviated + Deserialize<'de>> Visitor<'de> for Forms<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(T::EXPECTED)
+            }
+
+            fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+                T::from_text(text).map_err(E::custom)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(table))
+            }
+        }
+        deserializer.deserialize_any(Forms(std::marker::PhantomData)).map(Self)
+    }
 }
 
 /// A wrapper that is written as its content displays itself.
@@ -79,6 +111,26 @@ text_value!(FieldName(HeaderName), "A header's name, like X-Team.", |text| text.
 text_value!(FieldValue(HeaderValue), "A header's value, on one line.", |text| text.parse().ok(), |value| {
     String::from_utf8_lossy(value.as_bytes())
 });
+
+text_value!(
+    MediaPattern(String),
+    "A media type like text/html, or a family like image/*.",
+    |text| {
+        let (family, kind) = text.split_once('/')?;
+        let is_word = |word: &str| word.parse::<HeaderName>().is_ok() && !word.contains('*');
+        (is_word(family) && (kind == "*" || is_word(kind))).then(|| text.to_ascii_lowercase())
+    },
+    |pattern| pattern.into()
+);
+
+impl MediaPattern {
+    /// `media_type` is in lower case and has no parameters.
+    pub fn matches(&self, media_type: &[u8]) -> bool {
+        self.0
+            .strip_suffix('*')
+            .map_or(self.0.as_bytes() == media_type, |family| media_type.starts_with(family.as_bytes()))
+    }
+}
 
 impl PartialOrd for FieldName {
     fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {

@@ -51,10 +51,22 @@ pub fn set(headers: &mut HeaderMap, name: HeaderName, value: Option<HeaderValue>
     }
 }
 
-pub fn vary_on(headers: &mut HeaderMap, field: &'static str) {
-    if !lists(headers, &VARY, field) {
-        extend_list(headers, VARY, HeaderValue::from_static(field));
+pub fn vary_on(headers: &mut HeaderMap, field: HeaderValue) {
+    if !list(headers, &VARY).any(|listed| listed.eq_ignore_ascii_case(field.as_bytes())) {
+        extend_list(headers, VARY, field);
     }
+}
+
+/// The members of a list like `Accept`, each without its parameters and with its weight in thousandths (12.4.2).
+pub fn weighted<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = (&'a [u8], u16)> + use<'a> {
+    list(headers, name).map(|member| {
+        let mut parts = member.split(|&byte| byte == b';');
+        let name = parts.next().unwrap_or_default().trim_ascii();
+        let weight =
+            parts.map(|part| split_at(part, b'=')).find(|(key, _)| key.trim_ascii().eq_ignore_ascii_case(b"q"));
+        let number = |digits: Option<&[u8]>| str::from_utf8(digits?).ok()?.trim().parse::<f32>().ok();
+        (name, weight.map_or(1000, |(_, digits)| (number(digits).unwrap_or(0.0).clamp(0.0, 1.0) * 1000.0) as u16))
+    })
 }
 
 /// A request's cookies, as names and values.
@@ -89,6 +101,13 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
     let kind = media_type(headers);
     kind == b"text/event-stream" || kind.starts_with(b"application/grpc")
+}
+
+/// For a message whose bytes have changed.
+pub fn remove_digests(headers: &mut HeaderMap) {
+    for digest in ["content-digest", "repr-digest", "content-md5", "digest"] {
+        headers.remove(digest);
+    }
 }
 
 pub fn date_now() -> HeaderValue {

@@ -3,9 +3,11 @@
 mod activity;
 mod body;
 mod connection;
+mod decode;
 mod drain;
 pub mod fields;
 mod gather;
+mod geo;
 mod http1;
 mod http2;
 mod interim;
@@ -20,7 +22,9 @@ mod workers;
 
 pub use body::{Body, BoxError};
 pub use connection::{Audience, Service, serve, serve_tls};
+pub use decode::decoded;
 pub use drain::Drain;
+pub use geo::Geo;
 pub use interim::{Interim, InterimSender};
 pub use listen::{BindError, Listener, bind_udp, is_starved};
 pub use refusal::{Refusal, causes};

@@ -16,7 +16,7 @@ use crate::wire::{self, Relay};
 
 pub(crate) struct Reach {
     site: SiteId,
-    name: Name,
+    name: String,
     pub origin: Arc<Origin>,
     parents: Arc<Parents>,
     warnings: Throttle,
@@ -26,7 +26,7 @@ pub(crate) struct Reach {
 pub(crate) type Reached = (Result<Response, Refusal>, Option<Body>);
 
 impl Reach {
-    pub fn new(site: SiteId, name: Name, origin: Origin, parents: Arc<Parents>) -> Self {
+    pub fn new(site: SiteId, name: String, origin: Origin, parents: Arc<Parents>) -> Self {
         Self { site, name, origin: Arc::new(origin), parents, warnings: Throttle::default() }
     }
 

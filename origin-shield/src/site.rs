@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use selvedge_cache::{Marks, Policy, Scope};
-use selvedge_model::{Name, Producer, SiteVersion};
+use selvedge_model::{Destination, OriginSpec, SiteVersion};
 use selvedge_upstream::Origin;
 use tokio::task::JoinSet;
 
@@ -16,12 +16,13 @@ use crate::route::OriginRoute;
 pub struct Upstreams {
     pub version: Arc<SiteVersion>,
     pub marks: Arc<Marks>,
-    /// One for each route, or `None` where a handler answers.
+    /// One for each of the site's destinations.
     pub routes: Vec<Option<Arc<OriginRoute>>>,
     pub default_policy: Arc<Policy>,
     /// One for each rule that has a `cache` table.
     pub policies: Vec<Option<Arc<Policy>>>,
-    pub(crate) origins: BTreeMap<Name, Arc<Reach>>,
+    /// By name, or by URL for a host that a plugin lists.
+    pub(crate) origins: BTreeMap<String, Arc<Reach>>,
 }
 
 impl Tiers {
@@ -32,56 +33,63 @@ impl Tiers {
         if let Some(prepared) = lasting.prepared.upgrade().filter(|prepared| Arc::ptr_eq(&prepared.version, version)) {
             return Ok(prepared);
         }
-        let (running, mut origins) = (self.sites.get(&id), BTreeMap::new());
-        for (name, spec) in &version.spec.origins {
-            let reach = match running
-                .as_ref()
-                .and_then(|running| running.origins.get(name))
-                .filter(|old| old.origin.spec == *spec)
-            {
-                Some(unchanged) => unchanged.clone(),
-                None => Arc::new(Reach::new(
-                    id.clone(),
-                    name.clone(),
-                    Origin::new(spec, id.tenant.clone(), self.outside.clone())?,
-                    self.parents.clone(),
-                )),
+        let (running, mut upstreams) = (self.sites.get(&id), Upstreams::detached(version, lasting.marks.clone()));
+        for (index, destination) in version.spec.destinations().into_iter().enumerate() {
+            let mut reach = |destination: Destination<'_>| {
+                let (label, spec) = match destination {
+                    Destination::Origin(name) => {
+                        (name.to_string(), version.spec.origins.get(name).cloned().context("an origin is missing")?)
+                    }
+                    Destination::Listed(server) => (server.to_string(), OriginSpec::of(server)),
+                };
+                let known = [Some(&upstreams), running.as_ref().map(|running| &***running)].into_iter().flatten();
+                let reach = match known.filter_map(|site| site.origins.get(&label)).find(|old| old.origin.spec == spec)
+                {
+                    Some(unchanged) => unchanged.clone(),
+                    None => {
+                        let origin = Origin::new(&spec, id.tenant.clone(), self.outside.clone())?;
+                        Arc::new(Reach::new(id.clone(), label.clone(), origin, self.parents.clone()))
+                    }
+                };
+                upstreams.origins.insert(label, reach.clone());
+                anyhow::Ok(reach)
             };
-            origins.insert(name.clone(), reach);
+            let Some(destination) = destination else {
+                upstreams.routes.push(None);
+                continue;
+            };
+            let origin = reach(destination)?;
+            let backup = origin.origin.spec.backup.as_ref().map(|name| reach(Destination::Origin(name))).transpose()?;
+            let (scope, site, parents) = (upstreams.scope(destination), version.clone(), self.parents.clone());
+            let route = OriginRoute { scope, site, index, origin, backup, parents, invalidating: Arc::default() };
+            upstreams.routes.push(Some(Arc::new(route)));
         }
-        let route = |index| {
-            let Ok(Producer::Origin(name, spec)) = version.spec.producer(index) else { return None };
-            let producer = format!("origin {name} {}", version.origins_since.get(name).unwrap_or(&0));
-            Some(Arc::new(OriginRoute {
-                scope: Arc::new(Scope::new(version, &producer, lasting.marks.clone())),
-                site: version.clone(),
-                index,
-                origin: origins.get(name)?.clone(),
-                backup: spec.backup.as_ref().and_then(|backup| origins.get(backup)).cloned(),
-                parents: self.parents.clone(),
-                invalidating: Arc::default(),
-            }))
-        };
-        let policies = version
-            .spec
-            .rules
-            .iter()
-            .enumerate()
-            .map(|(index, rule)| Some(Arc::new(Policy::new(index, rule.cache.as_ref()?))));
-        let upstreams = Arc::new(Upstreams {
-            version: version.clone(),
-            marks: lasting.marks.clone(),
-            routes: (0..version.spec.routes.len()).map(route).collect(),
-            default_policy: Arc::default(),
-            policies: policies.collect(),
-            origins,
-        });
+        let upstreams = Arc::new(upstreams);
         lasting.prepared = Arc::downgrade(&upstreams);
         Ok(upstreams)
     }
 }
 
 impl Upstreams {
+    /// With no way to any server.
+    pub fn detached(version: &Arc<SiteVersion>, marks: Arc<Marks>) -> Self {
+        let rules = version.spec.rules.iter().enumerate();
+        let policies = rules.map(|(index, rule)| Some(Arc::new(Policy::new(index, rule.cache.as_ref()?)))).collect();
+        let (routes, origins, default_policy) = Default::default();
+        Self { version: version.clone(), marks, routes, default_policy, policies, origins }
+    }
+
+    /// The part of the cache for what comes from there.
+    pub fn scope(&self, destination: Destination<'_>) -> Arc<Scope> {
+        let producer = match destination {
+            Destination::Origin(name) => {
+                format!("origin {name} {}", self.version.origins_since.get(name).unwrap_or(&0))
+            }
+            Destination::Listed(server) => format!("host {server}"),
+        };
+        Arc::new(Scope::new(&self.version, &producer, self.marks.clone()))
+    }
+
     /// They run until the set is dropped.
     pub(crate) fn start_probes(&self) -> JoinSet<()> {
         let hosts = &self.version.spec.hosts;

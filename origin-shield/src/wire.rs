@@ -43,7 +43,7 @@ pub(crate) struct Fill {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Relay {
     pub site: SiteId,
-    pub origin: Name,
+    pub origin: String,
 }
 
 #[derive(Serialize, Deserialize)]

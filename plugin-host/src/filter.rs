@@ -6,16 +6,18 @@ use selvedge_net::{Response, Trace};
 use wasmtime::component::Resource;
 
 use crate::bindings::selvedge::plugin::http as wit;
-use crate::heads::{Allowance, final_status};
+use crate::heads::{Heads, respond};
 use crate::plugin::Instance;
 use crate::program::Signature;
-use crate::{Failure, Plugin, Visit};
+use crate::{Around, Failure, Plugin, Visit};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub(crate) struct OnRequest;
 
 impl Signature for OnRequest {
+    const INTERFACE: &str = "selvedge:plugin/request-filter@0.1.0";
+    const FUNCTION: &str = "on-request";
     type Params = (Resource<wit::Request>,);
     type Results = (Option<wit::Answer>,);
 }
@@ -23,6 +25,8 @@ impl Signature for OnRequest {
 pub(crate) struct OnResponse;
 
 impl Signature for OnResponse {
+    const INTERFACE: &str = "selvedge:plugin/response-filter@0.1.0";
+    const FUNCTION: &str = "on-response";
     type Params = (Resource<wit::Request>, Resource<wit::Response>);
     type Results = ();
 }
@@ -30,12 +34,13 @@ impl Signature for OnResponse {
 /// One filter's part in one request. After a failure, the heads that it was lent are lost.
 pub struct FilterRun<'a> {
     plugin: &'a Plugin,
+    around: Around,
     instance: Option<Instance>,
 }
 
 impl<'a> FilterRun<'a> {
-    pub fn new(plugin: &'a Plugin) -> Self {
-        Self { plugin, instance: None }
+    pub fn new(plugin: &'a Plugin, around: Around) -> Self {
+        Self { plugin, around, instance: None }
     }
 
     pub fn sees_requests(&self) -> bool {
@@ -50,33 +55,34 @@ impl<'a> FilterRun<'a> {
     pub async fn on_request(&mut self, visit: &mut Visit) -> Result<Option<Response>, Failure> {
         let trace = Trace::of(&visit.head).cloned();
         let call = async {
-            let instance = self.plugin.instance(&mut self.instance).await?;
+            let instance = self.plugin.instance(&mut self.instance, self.around.clone()).await?;
             let (Some(function), store) = (instance.on_request, &mut instance.store) else { return Ok(None) };
             let heads = &mut store.data_mut().heads;
-            (heads.answered, heads.allowance) = (false, Allowance::default());
+            heads.begin_call(false);
             swap(&mut heads.visit, visit);
             let outcome = function.call_async(&mut *store, (Resource::new_borrow(0),)).await;
             swap(&mut store.data_mut().heads.visit, visit);
-            outcome?.0.map(|answer| respond(answer).ok_or(Failure::NoResponse)).transpose()
+            let answer = outcome?.0;
+            store.data_mut().call.end();
+            answer.map(|answer| respond(answer, MAX_ANSWER_BYTES).ok_or(Failure::NoResponse)).transpose()
         };
-        let outcome = self.plugin.meter.run(call).await;
+        let outcome = self.plugin.metered(call).await;
         let ending =
             |answer: &Option<Response>| if answer.is_some() { "answered the request" } else { "saw the request" };
-        self.plugin.tell(trace, outcome.as_ref().map(ending));
-        let answer = outcome.map_err(|failure| self.plugin.failed(failure, self.instance.take()))?;
-        if answer.is_some() || !self.sees_responses() {
-            self.plugin.release(self.instance.take());
+        self.plugin.tell(trace.as_ref(), outcome.as_ref().map(ending));
+        match outcome {
+            Ok(None) if self.sees_responses() => Ok(None),
+            outcome => self.plugin.conclude(outcome, self.instance.take()),
         }
-        Ok(answer)
     }
 
     pub async fn on_response(&mut self, visit: &mut Visit, response: &mut Response) -> Result<(), Failure> {
         let trace = Trace::of(&visit.head).cloned();
         let call = async {
-            let instance = self.plugin.instance(&mut self.instance).await?;
+            let instance = self.plugin.instance(&mut self.instance, self.around.take()).await?;
             let (Some(function), store) = (instance.on_response, &mut instance.store) else { return Ok(()) };
-            let mut exchange = |heads: &mut crate::heads::Heads| {
-                (heads.answered, heads.allowance) = (true, Allowance::default());
+            let mut exchange = |heads: &mut Heads| {
+                heads.begin_call(true);
                 swap(&mut heads.visit, visit);
                 swap(&mut heads.status, response.status_mut());
                 swap(&mut heads.response, response.headers_mut());
@@ -86,24 +92,8 @@ impl<'a> FilterRun<'a> {
             exchange(&mut store.data_mut().heads);
             Ok(outcome?)
         };
-        let outcome = self.plugin.meter.run(call).await;
-        self.plugin.tell(trace, outcome.as_ref().map(|()| "saw the response"));
-        outcome.map_err(|failure| self.plugin.failed(failure, self.instance.take()))?;
-        self.plugin.release(self.instance.take());
-        Ok(())
+        let outcome = self.plugin.metered(call).await;
+        self.plugin.tell(trace.as_ref(), outcome.as_ref().map(|()| "saw the response"));
+        self.plugin.conclude(outcome, self.instance.take())
     }
-}
-
-fn respond(answer: wit::Answer) -> Option<Response> {
-    let body = Some(answer.body).filter(|body| body.len() <= MAX_ANSWER_BYTES)?;
-    let (mut response, mut allowance) = (Response::new(body.into()), Allowance::default());
-    *response.status_mut() = final_status(answer.status).ok()?;
-    for (name, value) in answer.headers {
-        match allowance.field(response.headers(), &name, value) {
-            Ok((name, value)) => drop(response.headers_mut().try_append(name, value).ok()?),
-            Err(wit::Error::Forbidden) => {}
-            Err(_) => return None,
-        }
-    }
-    Some(response)
 }

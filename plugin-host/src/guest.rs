@@ -1,50 +1,108 @@
-//! What one instance may see and use. It has no files, sockets, environment or outgoing requests.
+//! What one instance may see and use. It has no files, sockets or environment.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use http::HeaderName;
-use selvedge_model::ConfigValue;
-use selvedge_net::fields;
-use wasmtime::ResourceLimiter;
+use parking_lot::Mutex;
+use selvedge_net::Trace;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
+use wasmtime_wasi_http::p2::body::{HostOutgoingBody, StreamContext};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use wasmtime_wasi_io::IoView;
 
-use crate::bindings::selvedge::plugin::config;
+use crate::Around;
 use crate::heads::{Heads, MAX_HEAD_BYTES};
+use crate::log::{Pen, Printer, SharedPen, Stream};
+use crate::plugin::Setup;
+use crate::share::Room;
+use crate::transform::Pipe;
 
 /// Together with the limit on a head, this bounds the host memory that a guest can hold.
 const MAX_RESOURCES: usize = 1024;
+/// A reused instance that holds more than this is leaking them, and is retired before that fails a request.
+const MAX_KEPT_RESOURCES: usize = 256;
 const MAX_RANDOM_BYTES: u64 = 64 * 1024;
-
-pub(crate) type Config = Arc<BTreeMap<String, ConfigValue>>;
 
 pub(crate) struct Guest {
     pub table: ResourceTable,
     pub heads: Heads,
-    pub memory: Memory,
-    config: Config,
+    pub room: Room,
+    pub call: Call,
+    pub pipe: Option<Box<Pipe>>,
     /// Made on first use: seeding its generators costs more than all else in a small request.
     wasi: Option<Box<WasiCtx>>,
     http: WasiHttpCtx,
-    hooks: Hooks,
 }
 
-impl Guest {
-    pub fn new(config: Config, memory_bytes: usize) -> Self {
-        let (mut table, mut http) = (ResourceTable::new(), WasiHttpCtx::new());
-        table.set_max_capacity(MAX_RESOURCES);
-        http.set_field_size_limit(MAX_HEAD_BYTES);
-        let memory = Memory { left: memory_bytes, refused: false };
-        Self { table, heads: Heads::default(), memory, config, wasi: None, http, hooks: Hooks }
+/// What belongs to the call in progress.
+pub(crate) struct Call {
+    pub setup: Arc<Setup>,
+    pub around: Around,
+    pub subrequests: u32,
+    /// Made on first use. Standard streams keep it from one call to the next.
+    pen: Option<SharedPen>,
+}
+
+impl Call {
+    fn new_pen(&self) -> Pen {
+        Pen::new(self.setup.clone(), self.trace().cloned())
+    }
+
+    pub fn trace(&self) -> Option<&Trace> {
+        self.around.as_ref()?.trace()
+    }
+
+    pub fn pen(&mut self) -> &SharedPen {
+        let pen = self.pen.take().unwrap_or_else(|| Arc::new(Mutex::new(self.new_pen())));
+        self.pen.insert(pen)
+    }
+
+    #[inline]
+    pub fn begin(&mut self, around: Around) {
+        (self.around, self.subrequests) = (around, 0);
+        if let Some(pen) = &self.pen {
+            *pen.lock() = self.new_pen();
+        }
+    }
+
+    /// The surroundings hold the site, which must not be kept alive by one of its own idle instances.
+    #[inline]
+    pub fn end(&mut self) {
+        self.around = None;
+        self.pen.as_ref().inspect(|pen| pen.lock().flush());
     }
 }
 
-impl config::Host for Guest {
-    fn get(&mut self, key: String) -> Option<String> {
-        self.config.get(&key).map(|value| value.0.clone())
+impl Guest {
+    pub fn new(setup: Arc<Setup>, room: Room, around: Around) -> Self {
+        let (mut table, mut http) = (ResourceTable::new(), WasiHttpCtx::new());
+        table.set_max_capacity(MAX_RESOURCES);
+        http.set_field_size_limit(MAX_HEAD_BYTES);
+        let call = Call { setup, around, subrequests: 0, pen: None };
+        Self { table, heads: Heads::default(), room, call, pipe: None, wasi: None, http }
+    }
+
+    /// Breaks the bodies that the guest has left unfinished, which would otherwise end as if they were whole. True if
+    /// the instance is fit for another request.
+    #[inline]
+    pub fn tidy_up(&mut self) -> bool {
+        self.call.end();
+        self.pipe = None;
+        let (mut resources, mut unfinished) = (0, false);
+        for resource in self.table.iter_mut() {
+            resources += 1;
+            if let Some(body) = resource.downcast_mut::<HostOutgoingBody>() {
+                std::mem::replace(body, HostOutgoingBody::new(StreamContext::Response, None, 1, 1).0).abort();
+                unfinished = true;
+            }
+        }
+        !unfinished && resources <= MAX_KEPT_RESOURCES
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        self.tidy_up();
     }
 }
 
@@ -57,8 +115,9 @@ impl IoView for Guest {
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         let ctx = self.wasi.get_or_insert_with(|| {
-            let mut builder = WasiCtx::builder();
+            let (mut builder, pen) = (WasiCtx::builder(), self.call.pen());
             builder.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(MAX_RANDOM_BYTES);
+            builder.stdout(Printer(pen.clone(), Stream::Output)).stderr(Printer(pen.clone(), Stream::Error));
             Box::new(builder.build())
         });
         WasiCtxView { ctx, table: &mut self.table }
@@ -67,58 +126,6 @@ impl WasiView for Guest {
 
 impl WasiHttpView for Guest {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView { hooks: &mut self.hooks, table: &mut self.table, ctx: &mut self.http }
-    }
-}
-
-struct Hooks;
-
-type Sending = Box<dyn Future<Output = Result<(), Error>> + Send>;
-
-impl WasiHttpHooks for Hooks {
-    fn is_forbidden_header(&mut self, name: &HeaderName) -> bool {
-        fields::is_hop_by_hop(name) || fields::is_internal(name)
-    }
-
-    fn send_request(
-        &mut self,
-        _: http::Request<WasiBody>,
-        _: Option<RequestOptions>,
-        _: Sending,
-    ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, Sending), Error>> + Send> {
-        Box::new(async { Err(Error::HttpRequestDenied) })
-    }
-
-    fn p2_outgoing_body_buffer_chunks(&mut self) -> usize {
-        8
-    }
-
-    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
-        64 * 1024
-    }
-}
-
-/// One allowance for all of a component's memories and tables.
-pub(crate) struct Memory {
-    left: usize,
-    pub refused: bool,
-}
-
-impl Memory {
-    fn take(&mut self, bytes: usize) -> bool {
-        let left = self.left.checked_sub(bytes);
-        self.left = left.unwrap_or(self.left);
-        self.refused = left.is_none();
-        left.is_some()
-    }
-}
-
-impl ResourceLimiter for Memory {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        Ok(self.take(desired.saturating_sub(current)))
-    }
-
-    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        Ok(self.take(desired.saturating_sub(current).saturating_mul(size_of::<usize>())))
+        WasiHttpCtxView { hooks: &mut self.call, table: &mut self.table, ctx: &mut self.http }
     }
 }

@@ -1,4 +1,4 @@
-//! The host side of the WIT's `http` interface: a filter's view of a request and its response.
+//! The host side of the WIT's `http` interface: a plugin's view of a request and its response.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -6,7 +6,7 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use selvedge_net::fields;
+use selvedge_net::{Response, fields};
 use wasmtime::component::Resource;
 
 use crate::bindings::selvedge::plugin::http::{self as wit, Error, Field};
@@ -23,9 +23,16 @@ pub struct Visit {
     pub authority: HeaderValue,
     pub https: bool,
     pub client: IpAddr,
+    /// What rules and filters have put into the cache key besides the URL.
+    pub keyed: Vec<u8>,
 }
 
 impl Visit {
+    /// No header's value has a carriage return, so the part cannot be taken for what a rule has added.
+    pub fn extend_key(keyed: &mut Vec<u8>, part: &str) {
+        keyed.extend_from_slice(format!("\r{}:{part}", part.len()).as_bytes());
+    }
+
     pub fn authority(&self) -> &str {
         self.authority.to_str().unwrap_or_default()
     }
@@ -43,6 +50,8 @@ impl Visit {
 pub(crate) struct Heads {
     pub visit: Visit,
     pub answered: bool,
+    /// A transform has begun to write.
+    pub sent: bool,
     pub status: StatusCode,
     pub response: HeaderMap,
     pub allowance: Allowance,
@@ -52,10 +61,11 @@ impl Default for Heads {
     fn default() -> Self {
         let (head, ()) = http::Request::new(()).into_parts();
         let authority = HeaderValue::from_static("");
-        let visit = Visit { head, authority, https: false, client: Ipv4Addr::UNSPECIFIED.into() };
+        let visit = Visit { head, authority, https: false, client: Ipv4Addr::UNSPECIFIED.into(), keyed: Vec::new() };
         Self {
             visit,
             answered: false,
+            sent: false,
             status: StatusCode::OK,
             response: HeaderMap::new(),
             allowance: Allowance::default(),
@@ -100,7 +110,32 @@ pub(crate) fn final_status(status: u16) -> Result<StatusCode, Error> {
     StatusCode::from_u16(status).ok().filter(|_| (200..600).contains(&status)).ok_or(Error::Invalid)
 }
 
+/// `None` if it is not a valid response, or has a body of more than `limit` bytes.
+pub(crate) fn respond(answer: wit::Answer, limit: usize) -> Option<Response> {
+    let mut response = Response::new(Some(answer.body).filter(|body| body.len() <= limit)?.into());
+    (*response.status_mut(), *response.headers_mut()) =
+        (final_status(answer.status).ok()?, header_map(answer.headers)?);
+    Some(response)
+}
+
+/// Without the fields that are the host's to set.
+pub(crate) fn header_map(fields: Vec<Field>) -> Option<HeaderMap> {
+    let (mut headers, mut allowance) = (HeaderMap::new(), Allowance::default());
+    for (name, value) in fields {
+        match allowance.field(&headers, &name, value) {
+            Ok((name, value)) => drop(headers.try_append(name, value).ok()?),
+            Err(Error::Forbidden) => {}
+            Err(_) => return None,
+        }
+    }
+    Some(headers)
+}
+
 impl Heads {
+    pub fn begin_call(&mut self, answered: bool) {
+        (self.answered, self.sent, self.allowance) = (answered, false, Allowance::default());
+    }
+
     fn unanswered(&mut self) -> Result<(&mut Parts, &mut Allowance), Error> {
         if self.answered { Err(Error::TooLate) } else { Ok((&mut self.visit.head, &mut self.allowance)) }
     }
@@ -118,7 +153,7 @@ impl Heads {
     }
 
     fn response_fields_mut(&mut self) -> Result<(&mut HeaderMap, &mut Allowance), Error> {
-        Ok((&mut self.response, &mut self.allowance))
+        if self.sent { Err(Error::TooLate) } else { Ok((&mut self.response, &mut self.allowance)) }
     }
 }
 
@@ -199,6 +234,12 @@ impl wit::HostRequest for Guest {
         self.heads.visit.client.to_string()
     }
 
+    fn extend_cache_key(&mut self, _: Resource<wit::Request>, part: String) -> Result<(), Error> {
+        self.heads.unanswered()?.1.spend(part.len() + 8)?;
+        Visit::extend_key(&mut self.heads.visit.keyed, &part);
+        Ok(())
+    }
+
     header_methods!(wit::Request, request_fields, request_fields_mut);
 }
 
@@ -208,6 +249,7 @@ impl wit::HostResponse for Guest {
     }
 
     fn set_status(&mut self, _: Resource<wit::Response>, status: u16) -> Result<(), Error> {
+        self.heads.response_fields_mut()?;
         self.heads.status = final_status(status)?;
         Ok(())
     }

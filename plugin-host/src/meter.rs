@@ -4,17 +4,18 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use selvedge_net::PerCore;
 use tokio::time::{Sleep, sleep_until};
 use wasmtime::Engine;
 
-use crate::Failure;
+use crate::{Failure, Plugin};
 
 const TICK: Duration = Duration::from_millis(1);
 /// The ticker slows to this when no guest runs. It never stops, so that no race can leave a guest running for ever.
@@ -54,41 +55,69 @@ impl Ticker {
     }
 }
 
-/// The queue in which one tenant's guests wait for their next slice. A core runs one of them between two looks at
-/// its sockets, however many there are.
-#[derive(Default)]
-pub(crate) struct Turns(PerCore<tokio::sync::Mutex<()>>);
+/// How long a tenant's guests may run on a core before its other work gets a turn. The last of them runs on to the
+/// next tick.
+const SLICE_NANOSECONDS: u64 = 250_000;
 
-impl Turns {
-    pub async fn wait(self: Arc<Self>) {
-        let _first_in_line = self.0.local().lock().await;
-        tokio::task::yield_now().await;
+/// Where one tenant's guests wait when they have had their slice, however many they are.
+#[derive(Default)]
+pub(crate) struct Turns(PerCore<Line>);
+
+#[derive(Default)]
+struct Line {
+    /// Only its own core changes it.
+    spent: AtomicU64,
+    all: tokio::sync::Mutex<()>,
+    /// Lets long calls into the line one at a time, so that a short one never waits behind many.
+    long: tokio::sync::Mutex<()>,
+}
+
+impl Line {
+    #[inline]
+    fn is_spent(&self) -> bool {
+        self.spent.load(Relaxed) >= SLICE_NANOSECONDS
+    }
+
+    async fn wait(&self, is_long: bool) {
+        let _let_in = if is_long { Some(self.long.lock().await) } else { None };
+        let _first = self.all.lock().await;
+        if self.is_spent() {
+            // This returns after the core has looked at its sockets and run all that was ready.
+            tokio::task::yield_now().await;
+            self.spent.store(0, Relaxed);
+        }
     }
 }
 
-pub(crate) struct Meter {
-    pub ticker: Arc<Ticker>,
-    pub cpu: Duration,
-    pub wall: Duration,
-}
-
-impl Meter {
-    /// A call that ends within its first slice touches no timer.
-    pub async fn run<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let (mut call, mut used) = (pin!(call), Duration::ZERO);
-        let mut deadline: Option<Pin<Box<Sleep>>> = None;
+impl Plugin {
+    /// A call that ends within its tenant's slice touches no timer.
+    pub(crate) async fn metered<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let (mut call, mut used, setup) = (pin!(call), Duration::ZERO, &self.setup);
+        let (mut deadline, mut waiting) = (None::<Pin<Box<Sleep>>>, None::<BoxFuture<'_, ()>>);
+        let most = |own: u32, ceiling: u32| Duration::from_millis(own.min(ceiling).into());
         poll_fn(|cx| {
-            self.ticker.want();
-            let began = Instant::now();
-            if let Poll::Ready(outcome) = call.as_mut().poll(cx) {
-                return Poll::Ready(outcome);
+            let (line, began) = (setup.share.tenant.turns.0.local(), Instant::now());
+            if waiting.is_none() && line.is_spent() {
+                waiting = Some(Box::pin(line.wait(used >= TICK)));
             }
-            used += began.elapsed();
-            if used > self.cpu {
-                return Poll::Ready(Err(Failure::Cpu));
+            if waiting.as_mut().is_none_or(|waiting| waiting.as_mut().poll(cx).is_ready()) {
+                waiting = None;
+                self.program.runtime.ticker.want();
+                let (outcome, took) = (call.as_mut().poll(cx), began.elapsed());
+                line.spent.store(line.spent.load(Relaxed) + took.as_nanos() as u64, Relaxed);
+                used += took;
+                if outcome.is_ready() {
+                    return outcome;
+                } else if used > most(setup.spec.cpu_ms, setup.limits().cpu_ms) {
+                    return Poll::Ready(Err(Failure::Cpu));
+                }
             }
-            let deadline = deadline.get_or_insert_with(|| Box::pin(sleep_until((began + self.wall).into())));
-            deadline.as_mut().poll(cx).map(|()| Err(Failure::Time))
+            let end = || began + most(setup.spec.timeout_ms, setup.limits().timeout_ms);
+            deadline
+                .get_or_insert_with(|| Box::pin(sleep_until(end().into())))
+                .as_mut()
+                .poll(cx)
+                .map(|()| Err(Failure::Time))
         })
         .await
     }

@@ -1,17 +1,18 @@
 //! Deploying a site file. Nothing is sent until the whole file has been checked.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use selvedge_model::api::{Deployed, StoredPlugin};
 use selvedge_model::site_file::Wanted;
-use selvedge_model::{Digest, Fault, PluginSpec, SiteSpec, site_file};
+use selvedge_model::{Digest, Fault, PluginLimits, SiteSpec, site_file};
 
 use super::api::{Api, Refused, SLOW};
-use crate::diagnostic::{TextFile, read_at_most};
+use crate::diagnostic::{TextFile, read_at_most, word};
+use crate::plugin::Project;
 
 pub struct SiteFile {
     file: TextFile,
@@ -21,11 +22,38 @@ pub struct SiteFile {
 
 impl SiteFile {
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_with(path, true)
+    }
+
+    /// A secret whose file is not there, as in CI, is left empty.
+    pub fn read_for_tests(path: &Path) -> Result<Self> {
+        Self::read_with(path, false)
+    }
+
+    /// The files that it names, as far as it can be read. They need not exist.
+    pub fn named_files(path: &Path) -> Vec<PathBuf> {
+        let (Ok(file), mut named) = (TextFile::read(path), Vec::new()) else { return Vec::new() };
+        _ = site_file::parse(&file.text, |path, _| {
+            named.push(file.resolve(path));
+            Ok(String::new())
+        });
+        named
+    }
+
+    pub fn component(&self, digest: Digest) -> Bytes {
+        self.components.get(&digest).cloned().unwrap_or_default()
+    }
+
+    fn read_with(path: &Path, needs_secrets: bool) -> Result<Self> {
         let (file, mut components) = (TextFile::read(path)?, BTreeMap::new());
         let mut read = |path: &Path, wanted| match wanted {
-            Wanted::Text => Ok(TextFile::read(path)?.text.trim().to_owned()),
+            Wanted::Secret if !needs_secrets && !path.exists() => Ok(String::new()),
+            Wanted::Text | Wanted::Secret => Ok(TextFile::read(path)?.text.trim().to_owned()),
+            Wanted::Digest if let Some(project) = Project::behind(path).filter(|_| !path.exists()) => {
+                bail!("{} has not been built: run `selvedge plugin build {}`", path.display(), word(&project.folder))
+            }
             Wanted::Digest => {
-                let bytes = read_at_most(path, PluginSpec::MAX_WASM_BYTES as u64)?;
+                let bytes = read_at_most(path, PluginLimits::MOST.wasm_bytes() as u64)?;
                 let digest = Digest::of(&bytes);
                 components.insert(digest, bytes.into());
                 anyhow::Ok(digest.to_string())
@@ -40,7 +68,7 @@ impl SiteFile {
     pub async fn deploy(&self, api: &Api) -> Result<Deployed> {
         for (name, plugin) in &self.spec.plugins {
             self.upload(api, plugin.wasm).await.map_err(|error| match error.downcast_ref() {
-                Some(Refused(problem)) if problem.status == StatusCode::UNPROCESSABLE_ENTITY => {
+                Some(Refused(problem)) if matches!(problem.status, 413 | 422) => {
                     let message = format!("plugin `{name}` cannot be used: {}", problem.detail);
                     self.error(Fault::at(format!("/plugins/{name}/wasm"), message))
                 }
@@ -60,13 +88,13 @@ impl SiteFile {
         let path = format!("plugins/{digest}");
         match api.get(&path).await {
             Err(error) if Refused::is(&error, StatusCode::NOT_FOUND) => {
-                api.send(api.request(Method::PUT, &path, SLOW).body(self.components[&digest].clone())).await
+                api.send(api.request(Method::PUT, &path, SLOW).body(self.component(digest))).await
             }
             known => known,
         }
     }
 
-    fn error(&self, fault: Fault) -> anyhow::Error {
+    pub fn error(&self, fault: Fault) -> anyhow::Error {
         self.file.error(site_file::locate(&self.file.text, fault))
     }
 }

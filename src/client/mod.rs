@@ -1,5 +1,6 @@
 //! The commands that talk to a control plane.
 
+pub mod activity;
 mod api;
 mod deploy;
 
@@ -64,7 +65,7 @@ fn list(items: &[impl ToString]) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
@@ -79,7 +80,7 @@ fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String;
 }
 
 /// Prints a receipt, and fails if it falls short.
-fn conclude(done: &str, receipt: &Receipt, strictness: Strictness) -> Result<()> {
+pub fn conclude(done: &str, receipt: &Receipt, strictness: Strictness) -> Result<()> {
     say(format!("{done} on {}.", count(receipt.applied.len(), "node")));
     if !receipt.unreachable.is_empty() {
         say(format!("Unreachable, and will catch up on return: {}.", list(&receipt.unreachable)));

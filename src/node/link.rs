@@ -54,6 +54,7 @@ impl Link {
             }
             Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
                 Explain::Dns(host) => json(&self.dns.as_ref()?.explain(&host)),
+                Explain::Plugins(site) => json(&self.edge.as_ref()?.plugins.activity(&site, &self.peers.me().name)),
                 Explain::Edge(asked) => {
                     json(&Box::pin(self.edge.as_ref()?.explain(&self.peers.me().name, asked)).await.ok()?)
                 }

@@ -4,18 +4,19 @@ mod link;
 mod plan;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use selvedge_cache::{Cache, Sizes};
 use selvedge_control_plane::{ControlPlane, Options};
 use selvedge_dns::Dns;
-use selvedge_edge::{Edge, Ports};
+use selvedge_edge::{Edge, Place, Ports};
 use selvedge_link::{Control, Follower, Identity, LastGood, LinkTls, Peers, Subscriber, storage};
 use selvedge_model::{API_PORT, LINK_PORT, Node, Role};
-use selvedge_net::{Audience, BindError, Drain, Listener, Workers};
+use selvedge_net::{Audience, BindError, Drain, Geo, Listener, Workers};
 use selvedge_origin_shield::Tiers;
 use selvedge_plugin_host::Host;
 use tokio::signal::unix::{SignalKind, signal};
@@ -123,7 +124,10 @@ async fn start(
 ) -> Result<Running> {
     let sockets = Sockets::bind(plan)?;
     storage::create_dir(&plan.dir)?;
-    let (disk, workers, plugins) = (LastGood::open(&plan.dir)?, Workers::start(plan.workers)?, Host::new());
+    let open_geo = |path: &PathBuf| Geo::open(path).with_context(|| format!("cannot use --geoip {}", path.display()));
+    let geo = Arc::new(plan.geoip.as_ref().map(open_geo).transpose()?.unwrap_or_default());
+    let (disk, workers) = (LastGood::open(&plan.dir)?, Workers::start(plan.workers)?);
+    let plugins = Host::new(plan.dir.join("compiled"), plan.backtraces);
     let (identity, control) = identify(plan, &plugins, drain).await?;
     let me = Node {
         name: identity.holder()?.name,
@@ -145,9 +149,11 @@ async fn start(
         let cache = Cache::open(&me.name, Sizes { memory: plan.cache_bytes, disk }).await;
         tiers = Some(Tiers::new(cache, plan.name_servers.clone(), peers.clone(), tls.clone()));
     }
-    let edge = tiers.clone().filter(|_| has(Role::Edge)).map(|tiers| Edge::new(tiers, plugins, ports(plan)));
+    let place = Place { pop: plan.pop.clone(), ports: ports(plan), geo };
+    let edge = tiers.as_ref().filter(|_| has(Role::Edge)).map(|tiers| Edge::new(tiers.cache.clone(), plugins, place));
+    let edge_role = edge.as_ref().zip(tiers.clone()).map(|(edge, tiers)| edge.subscriber(tiers));
     let dns = has(Role::Dns).then(|| Dns::new(peers.clone()));
-    let roles = [subscribe(&tiers), subscribe(&edge), subscribe(&dns)].into_iter().flatten().collect();
+    let roles = [subscribe(&tiers), edge_role, subscribe(&dns)].into_iter().flatten().collect();
 
     let link = Arc::new(Link { peers: peers.clone(), control: control.clone(), tiers: tiers.clone(), edge, dns });
     sockets.link.into_iter().try_for_each(|listener| link.serve(listener, &tls, &workers, drain))?;
@@ -204,6 +210,7 @@ async fn identify(plan: &Plan, plugins: &Arc<Host>, drain: &Drain) -> Result<(Id
         name,
         allow_private: plan.allow_private.clone(),
         trusted_proxies: plan.trusted_proxies.clone(),
+        plugin_limits: plan.plugin_limits,
         master_key: plan.master_key.clone(),
         object_store: plan.object_store.clone(),
     };

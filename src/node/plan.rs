@@ -11,7 +11,8 @@ use clap::Args;
 use ipnet::IpNet;
 use selvedge_link::JoinToken;
 use selvedge_model::values::Network;
-use selvedge_model::{API_PORT, LINK_PORT, Name, Role, Roles, toml_file};
+use selvedge_model::{API_PORT, LINK_PORT, Name, PluginLimits, Role, Roles, toml_file};
+use selvedge_plugin_host::Backtraces;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
@@ -79,6 +80,13 @@ pub struct ServeArguments {
     /// After SIGTERM, how long to go on taking connections while DNS stops naming the node [default: 0]
     #[arg(long, env = "SELVEDGE_DRAIN_DELAY", value_name = "SECONDS")]
     pub drain_delay: Option<u32>,
+    /// A database of countries in MaxMind's format (.mmdb), for plugins that ask for a visitor's
+    #[arg(long, env = "SELVEDGE_GEOIP", value_name = "FILE")]
+    pub geoip: Option<PathBuf>,
+    /// Control only: a ceiling for all plugins, such as cpu_ms=100; may be repeated
+    #[arg(long, env = "SELVEDGE_PLUGIN_LIMIT", value_name = "NAME=N", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub plugin_limit: Vec<String>,
     /// Control only: proxies in front of the edges, whose X-Forwarded-For and -Proto are believed; may be repeated
     #[arg(long, env = "SELVEDGE_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
@@ -150,6 +158,9 @@ pub struct Plan {
     pub object_store: Option<Url>,
     /// The API is plain HTTP on loopback addresses.
     pub plain_api: bool,
+    pub geoip: Option<PathBuf>,
+    pub plugin_limits: PluginLimits,
+    pub backtraces: Backtraces,
 }
 
 impl ServeArguments {
@@ -176,6 +187,8 @@ impl ServeArguments {
             weight: self.weight.or(other.weight),
             resolver: or(self.resolver, other.resolver),
             drain_delay: self.drain_delay.or(other.drain_delay),
+            geoip: self.geoip.or(other.geoip.map(|path| file.resolve(path))),
+            plugin_limit: [other.plugin_limit, self.plugin_limit].concat(),
             trusted_proxy: or(self.trusted_proxy, other.trusted_proxy),
             allow_private: or(self.allow_private, other.allow_private),
             master_key: self.master_key.or(other.master_key.map(|path| file.resolve(path))),
@@ -183,20 +196,17 @@ impl ServeArguments {
         })
     }
 
-    pub fn into_plan(mut self) -> Result<Plan> {
-        if let Some(path) = self.config.take() {
-            self = self.over(&TextFile::read(&path)?)?;
-        }
-        let roles: Roles = self.roles.into_iter().collect();
+    fn check(&self, roles: &Roles) -> Result<()> {
         ensure!(!roles.is_empty(), "say what this node is with --roles: any of control, dns, edge and shield");
         ensure!(!self.listen.is_empty(), "say which address to listen on with --listen");
         let for_control = !self.allow_private.is_empty()
             || !self.trusted_proxy.is_empty()
+            || !self.plugin_limit.is_empty()
             || self.master_key.is_some()
             || self.object_store.is_some();
         ensure!(
             roles.has(Role::Control) || !for_control,
-            "--allow-private, --trusted-proxy, --master-key and --object-store belong on the control node, which tells the others"
+            "--allow-private, --trusted-proxy, --plugin-limit, --master-key and --object-store belong on the control node, which tells the others"
         );
         ensure!(
             !roles.has(Role::Control) || self.join.is_none(),
@@ -210,12 +220,22 @@ impl ServeArguments {
             clash.is_none(),
             "that --port-offset puts a public port on {API_PORT} or {LINK_PORT}, which the fleet uses"
         );
-        let (cache_mb, disk_mb) = (self.cache_mb.unwrap_or(DEFAULT_CACHE_MB), self.disk_mb.unwrap_or(DEFAULT_DISK_MB));
         ensure!(
-            cache_mb >= 1 && !(1..32).contains(&disk_mb),
+            self.cache_mb != Some(0) && !matches!(self.disk_mb, Some(1..32)),
             "--cache-mb is at least 1, and --disk-mb is 0 or at least 32"
         );
         ensure!(self.weight != Some(0), "--weight is at least 1");
+        Ok(())
+    }
+
+    pub fn into_plan(mut self) -> Result<Plan> {
+        if let Some(path) = self.config.take() {
+            self = self.over(&TextFile::read(&path)?)?;
+        }
+        let roles: Roles = self.roles.iter().copied().collect();
+        self.check(&roles)?;
+        let mut plugin_limits = PluginLimits::default();
+        self.plugin_limit.iter().try_for_each(|setting| plugin_limits.set(setting)).context("--plugin-limit")?;
 
         let wildcard = self.public.iter().chain(&self.advertise).find(|address| address.is_unspecified());
         ensure!(wildcard.is_none(), "--public and --advertise take an address that others can reach, not a wildcard");
@@ -237,10 +257,10 @@ impl ServeArguments {
             join: self.join,
             public,
             link: (advertise, LINK_PORT).into(),
-            port_offset,
+            port_offset: self.port_offset.unwrap_or(0),
             workers: self.workers.map_or_else(std::thread::available_parallelism, Ok)?,
-            cache_bytes: u64::from(cache_mb) << 20,
-            disk_bytes: u64::from(disk_mb) << 20,
+            cache_bytes: u64::from(self.cache_mb.unwrap_or(DEFAULT_CACHE_MB)) << 20,
+            disk_bytes: u64::from(self.disk_mb.unwrap_or(DEFAULT_DISK_MB)) << 20,
             region: self.region,
             weight: self.weight.unwrap_or(100),
             name_servers: self.resolver.into_iter().map(|server| server.0).collect(),
@@ -250,6 +270,9 @@ impl ServeArguments {
             master_key: self.master_key,
             object_store: self.object_store,
             plain_api: false,
+            geoip: self.geoip,
+            plugin_limits,
+            backtraces: Backtraces::Functions,
         })
     }
 }

@@ -134,3 +134,39 @@ impl Fleet {
         Self { control, dns, shield, edges: edges.into(), origin }
     }
 }
+
+/// A table for the plugin that is every kind but a filter. `rest` continues it.
+pub fn sampler(name: &str, rest: &str) -> String {
+    format!("[plugins.{name}]\nwasm = '{}'\n{rest}\n", plugin("test-sampler").display())
+}
+
+impl Lab {
+    /// The sum of one of the counters of the plugin `name`.
+    pub async fn counted(&self, name: &str, counter: &str) -> u64 {
+        let table = self.node.run(&["plugin", "counters", "lab"]).await.ok();
+        let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+        rows.filter(|row| row[..2] == [name, counter]).map(|row| row[2].parse::<u64>().unwrap()).sum()
+    }
+
+    pub async fn plugin_log(&self) -> String {
+        self.node.run(&["plugin", "logs", "lab"]).await.ok()
+    }
+
+    /// `/h*` goes to a handler, `/g*` to an aggregator and `/t*` through a transform, which are all `p`, with `settings`.
+    pub async fn with_sampler(flags: &[&str], settings: &str) -> Self {
+        let lab = Self::with(flags, "").await;
+        lab.deploy_sampler(settings).await.ok();
+        lab
+    }
+
+    pub async fn deploy_sampler(&self, settings: &str) -> Output {
+        let routes = [
+            ("/h*", "handler = 'p'"),
+            ("/g*", "aggregator = 'p'"),
+            ("/t*", "origin = 'main'\nplugins = ['p']"),
+            ("/*", "origin = 'main'"),
+        ];
+        let routes = routes.map(|(path, rest)| format!("[[routes]]\npath = '{path}'\n{rest}\n")).concat();
+        self.node.deploy(site_with(&self.origin, &(routes + &sampler("p", settings)))).await
+    }
+}

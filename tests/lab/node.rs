@@ -227,7 +227,8 @@ impl Drop for Node {
         if std::thread::panicking() {
             eprintln!("--- the log of {}\n{log}", self.address);
         } else {
-            assert!(!log.contains("panicked"), "{log}");
+            // A plugin's panic has no thread.
+            assert!(!log.lines().any(|line| line.starts_with("thread") && line.contains("panicked")), "{log}");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Purge marks against a plain list of the purges.
 
+use std::iter::once;
+
 use proptest::prelude::*;
 use selvedge_cache::{Marks, Purged};
 use selvedge_model::Purge;
@@ -33,7 +35,7 @@ proptest! {
             || purge.prefixes.iter().any(|prefix| target.starts_with(prefix.as_str()))
             || purge.urls.iter().any(|url| url.target == target && url.host.as_ref().is_none_or(|named| named.as_str() == host));
         let verdicts = purges.iter().skip(since).filter(names_it).map(|purge| if purge.soft { Purged::Soft } else { Purged::Hard });
-        prop_assert_eq!(marks.judge(since as u64, &host, &target, [tag.as_bytes()].into_iter()), verdicts.max().unwrap_or(Purged::No));
+        prop_assert_eq!(marks.judge(since as u64, once((&*host, &*target)), [tag.as_bytes()].into_iter()), verdicts.max().unwrap_or(Purged::No));
     }
 }
 
@@ -46,8 +48,11 @@ fn no_mark_is_lost_when_old_ones_are_folded_and_newer_objects_are_spared() {
         marks.apply(number, &Purge { urls, ..Purge::default() });
     }
     for (number, at) in (1..=100).flat_map(|number| (0..1000).step_by(37).map(move |at| (number, at))) {
-        assert_eq!(marks.judge(number - 1, "a.test", &target(number, at), std::iter::empty()), Purged::Hard);
-        assert_eq!(marks.judge(95, "a.test", &format!("/other/{number}/{at}"), std::iter::empty()), Purged::No);
+        assert_eq!(marks.judge(number - 1, once(("a.test", &*target(number, at))), std::iter::empty()), Purged::Hard);
+        assert_eq!(
+            marks.judge(95, once(("a.test", &*format!("/other/{number}/{at}"))), std::iter::empty()),
+            Purged::No
+        );
     }
 }
 
@@ -55,5 +60,8 @@ fn no_mark_is_lost_when_old_ones_are_folded_and_newer_objects_are_spared() {
 fn a_gap_in_the_log_voids_everything_older() {
     let marks = Marks::default();
     marks.apply(5, &Purge { tags: vec!["other".parse().unwrap()], ..Purge::default() });
-    assert_eq!([3, 4].map(|since| marks.judge(since, "a.test", "/", std::iter::empty())), [Purged::Hard, Purged::No]);
+    assert_eq!(
+        [3, 4].map(|since| marks.judge(since, once(("a.test", "/")), std::iter::empty())),
+        [Purged::Hard, Purged::No]
+    );
 }

@@ -47,6 +47,10 @@ impl Entry {
         now < self.unshared_until
     }
 
+    pub fn was_borrowed(&self) -> bool {
+        self.borrowed != Time::default()
+    }
+
     pub fn is_hot(&self, now: Time) -> bool {
         !self.variants.is_empty() || now.since(self.borrowed) < HOT_MS
     }

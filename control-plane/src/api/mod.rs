@@ -35,6 +35,7 @@ fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
         .routes(routes!(routes::get_site, routes::deploy_site, routes::delete_site))
         .routes(routes!(routes::get_site_version))
         .routes(routes!(routes::purge_site))
+        .routes(routes!(routes::plugin_activity))
         .routes(routes!(routes::explain))
         .routes(routes!(routes::get_plugin, routes::upload_plugin))
         .routes(routes!(routes::create_join_token))

@@ -6,10 +6,10 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, Request, State};
 use selvedge_model::api::{
-    Deployed, ExplainRequest, Explanation, JoinTokenRequest, NewJoinToken, NodeStatus, Purged, Receipt, SiteSummary,
-    Status, StoredPlugin,
+    Deployed, ExplainRequest, Explanation, JoinTokenRequest, NewJoinToken, NodeStatus, PluginActivity, Purged, Receipt,
+    SiteSummary, Status, StoredPlugin,
 };
-use selvedge_model::{Digest, Fault, Name, PluginSpec, Purge, SiteSpec, SiteVersion};
+use selvedge_model::{Digest, Fault, Name, Purge, SiteSpec, SiteVersion};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -110,6 +110,17 @@ pub(super) async fn explain(
     control.explain(&client.tenant, request).await.map(Json)
 }
 
+/// What a site's plugins have logged lately, and their counters.
+#[utoipa::path(get, path = "/v1/sites/{name}/plugin-activity", params(("name" = Name, Path)),
+    responses((status = 200, description = "From all the edges.", body = PluginActivity)))]
+pub(super) async fn plugin_activity(
+    State(control): Control,
+    client: Client,
+    Valid(Path(name)): Named,
+) -> Answer<PluginActivity> {
+    control.plugin_activity(&client.site(name)).await.map(Json)
+}
+
 /// Says whether a plugin has been uploaded.
 #[utoipa::path(get, path = "/v1/plugins/{digest}", params(("digest" = Digest, Path)),
     responses((status = 200, description = "It has.", body = StoredPlugin)))]
@@ -121,7 +132,7 @@ pub(super) async fn get_plugin(
     Ok(Json(StoredPlugin { digest, bytes: control.plugins.get(&client.tenant, digest).await?.len() as u64 }))
 }
 
-/// Uploads a WebAssembly component of up to 64 MiB, under its SHA-256 digest.
+/// Uploads a WebAssembly component under its SHA-256 digest. It has up to 64 MiB, unless the operator allows less.
 #[utoipa::path(put, path = "/v1/plugins/{digest}", params(("digest" = Digest, Path)),
     request_body(content_type = "application/wasm"),
     responses((status = 200, description = "It compiles, and is stored.", body = StoredPlugin)))]
@@ -131,7 +142,7 @@ pub(super) async fn upload_plugin(
     Valid(Path(digest)): Valid<Path<Digest>>,
     request: Request,
 ) -> Answer<StoredPlugin> {
-    let wasm = read(request, PluginSpec::MAX_WASM_BYTES).await?;
+    let wasm = read(request, control.plugin_limits().wasm_bytes()).await?;
     let bytes = wasm.len() as u64;
     control.plugins.put(&client.tenant, digest, wasm).await?;
     Ok(Json(StoredPlugin { digest, bytes }))

@@ -65,7 +65,7 @@ pub(super) fn mark(cors: &Cors, allowed: Option<HeaderValue>, response: &mut Hea
         response.remove(name);
     }
     if !is_open(cors) {
-        fields::vary_on(response, "Origin");
+        fields::vary_on(response, HeaderValue::from_static("Origin"));
     }
     let Some(allowed) = allowed else { return };
     response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, allowed);

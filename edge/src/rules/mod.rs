@@ -9,8 +9,8 @@ use std::sync::{Arc, LazyLock};
 use http::header::{CACHE_CONTROL, COOKIE, EXPIRES, LOCATION, RETRY_AFTER};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use selvedge_cache::Policy;
 use selvedge_cache::rules::Time;
+use selvedge_cache::{Key, Lineage, Policy, Scope};
 use selvedge_model::rule::{Cors, HeaderEdits, KeyRule, Rule};
 use selvedge_model::values::{FieldName, FieldValue, Network};
 use selvedge_model::{RoutePath, signature, split_target, with_lowercase_path};
@@ -49,7 +49,7 @@ fn retarget(visit: &mut Visit, target: Option<String>) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// An error is given no lifetime: browsers would keep it for as long as the content that the rule has in mind.
+/// An error, like an incomplete response, is given no lifetime: browsers would keep it for as long as the content that the rule has in mind.
 fn edit(headers: &mut HeaderMap, edits: &HeaderEdits, is_error: bool) {
     let applies = |(name, value): &(&FieldName, &FieldValue)| {
         let says = |word| fields::mentions(&value.0, word);
@@ -193,8 +193,8 @@ impl<'a> Matched<'a> {
         Ok(Some(response))
     }
 
-    /// Rewrites and header edits. Returns what of those must go into the cache key.
-    pub fn change_request(&self, visit: &mut Visit) -> Result<Vec<u8>, Refusal> {
+    /// Rewrites and header edits. The edits go into the cache key.
+    pub fn change_request(&self, visit: &mut Visit) -> Result<(), Refusal> {
         if self.rewrite.is_some() {
             retarget(visit, self.rewritten(visit))?;
             Trace::note(&visit.head, || format!("rewritten to {}", visit.target()));
@@ -203,23 +203,36 @@ impl<'a> Matched<'a> {
         if self.lowers_case(visit) {
             retarget(visit, Some(with_lowercase_path(visit.target())))?;
         }
-        let mut extra = Vec::new();
         for edits in
             self.rules.iter().map(|(_, rule)| &rule.request_headers).filter(|edits| **edits != HeaderEdits::default())
         {
             edit(&mut visit.head.headers, edits, false);
-            _ = serde_json::to_writer(&mut extra, edits);
+            _ = serde_json::to_writer(&mut visit.keyed, edits);
         }
-        Ok(extra)
+        Ok(())
     }
 
-    /// Takes out of the request what the cache key leaves out, and adds to `extra` what else it takes in.
-    pub fn shape_for_cache(&self, visit: &mut Visit, extra: &mut Vec<u8>) -> Result<(), Refusal> {
+    /// For a request that names its origin itself.
+    pub fn skip_rewrite(&mut self) {
+        self.rewrite = None;
+    }
+
+    /// Shapes the request for the cache, and returns its key.
+    #[inline]
+    pub fn key(&self, scope: &Scope, visit: &mut Visit) -> Result<Key, Refusal> {
+        if !self.is_empty() {
+            self.shape_for_cache(visit)?;
+        }
+        Ok(scope.key(self.policy(), &visit.keyed, visit.https, visit.authority(), visit.target()))
+    }
+
+    /// Takes out of the request what the cache key leaves out, and adds to the key what else it takes in.
+    pub fn shape_for_cache(&self, visit: &mut Visit) -> Result<(), Refusal> {
         let rule = &self.policy().rule;
         if rule.bypass || rule.key == KeyRule::default() {
             return Ok(());
         }
-        let (is_read, key, headers) = (is_read(visit), &rule.key, &mut visit.head.headers);
+        let (is_read, key, headers, extra) = (is_read(visit), &rule.key, &mut visit.head.headers, &mut visit.keyed);
         if let Some(patterns) = &key.cookies {
             let kept = fields::cookies(headers)
                 .filter(|(name, value)| patterns.iter().any(|pattern| pattern.matches(name, value)));
@@ -245,7 +258,7 @@ impl<'a> Matched<'a> {
     }
 
     pub fn change_response(&self, response: &mut Response) {
-        let is_error = response.status().as_u16() >= 400;
+        let is_error = response.status().as_u16() >= 400 || Lineage::forbids_keeping(response);
         self.rules.iter().for_each(|(_, rule)| edit(response.headers_mut(), &rule.response_headers, is_error));
         self.cors().inspect(|cors| cors::mark(cors, self.cors_origin.clone(), response.headers_mut()));
     }

@@ -1,13 +1,31 @@
 //! `componentize MODULE COMPONENT` wraps a module that wit-bindgen has annotated.
+//!
+//! `componentize --wasi MODULE FOLDER` writes the WIT of WASI that a handler's module is annotated with.
 
 use anyhow::{Context, Result, bail};
-use wit_component::ComponentEncoder;
+use wit_component::{ComponentEncoder, WitPrinter};
 
 fn main() -> Result<()> {
-    let [_, module, component] = &std::env::args().collect::<Vec<_>>()[..] else {
-        bail!("usage: componentize MODULE COMPONENT");
-    };
-    let bytes = std::fs::read(module).with_context(|| format!("cannot read {module}"))?;
-    let wrapped = ComponentEncoder::default().validate(true).module(&bytes)?.encode()?;
-    std::fs::write(component, wrapped).with_context(|| format!("cannot write {component}"))
+    let read = |path: &str| std::fs::read(path).with_context(|| format!("cannot read {path}"));
+    match std::env::args().collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [_, "--wasi", module, folder] => write_wasi(&read(module)?, folder),
+        [_, module, component] => {
+            let wrapped = ComponentEncoder::default().validate(true).module(&read(module)?)?.encode()?;
+            std::fs::write(component, wrapped).with_context(|| format!("cannot write {component}"))
+        }
+        _ => bail!("usage: componentize MODULE COMPONENT, or componentize --wasi MODULE FOLDER"),
+    }
+}
+
+fn write_wasi(module: &[u8], folder: &str) -> Result<()> {
+    let resolve = wit_component::metadata::decode(module)?.1.resolve;
+    for (id, package) in resolve.packages.iter().filter(|(_, package)| package.name.namespace == "wasi") {
+        if ["clocks", "http", "io", "random"].contains(&package.name.name.as_str()) {
+            let mut printer = WitPrinter::default();
+            printer.print(&resolve, id, &[])?;
+            let text = format!("// The standard interface, generated from the wasip2 crate.\n{}", printer.output);
+            std::fs::write(format!("{folder}/wasi-{}.wit", package.name.name), text)?;
+        }
+    }
+    Ok(())
 }

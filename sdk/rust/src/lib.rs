@@ -1,136 +1,50 @@
-//! Write Selvedge filters in Rust.
+//! Write Selvedge plugins in Rust.
 //!
-//! A filter is a function, exported with [`request_filter!`] or [`response_filter!`]. A plugin may have one of each.
+//! A plugin is a function, exported with [`request_filter!`], [`response_filter!`], [`transform!`] or [`handler!`], or a
+//! type exported with [`aggregator!`]. One plugin may have one of each. An error or a panic goes to the plugin's log
+//! and fails the request.
 
+#[cfg(feature = "json")]
+mod aggregate;
 #[cfg(all(feature = "allocator", target_family = "wasm", not(target_feature = "atomics")))]
 mod allocator;
 #[doc(hidden)]
 pub mod bindings;
-
-use std::net::IpAddr;
+mod body;
+#[doc(hidden)]
+pub mod exports;
+mod fetch;
+mod handle;
+mod heads;
+pub mod log;
+mod pipe;
+mod services;
 
 pub use http;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
-use crate::bindings::selvedge::plugin::http as host;
+#[cfg(feature = "json")]
+pub use crate::aggregate::{Aggregator, Coverage, Plan, Planned, Source};
 pub use crate::bindings::selvedge::plugin::http::Error;
+pub use crate::body::Body;
+pub use crate::fetch::{FetchError, Pending, fetch, get, send};
+pub use crate::heads::{Request, Response};
+pub use crate::pipe::Pipe;
+#[cfg(feature = "json")]
+pub use crate::services::setting;
+pub use crate::services::{Client, client, config, count, now, profile, random, secret, sleep};
 
-/// A response that a request filter gives in place of the route's own.
+/// A response in one piece, from a request filter or an aggregator.
 pub type Answer = http::Response<Vec<u8>>;
 
-/// A value from the plugin's `config` table in the site file.
-pub fn config(key: &str) -> Option<String> {
-    bindings::selvedge::plugin::config::get(key)
-}
+/// Any error can be returned with `?`.
+pub type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
-pub struct Request<'a>(&'a host::Request);
-
-pub struct Response<'a>(&'a host::Response);
-
-macro_rules! header_methods {
-    () => {
-        /// The first value of a header.
-        pub fn header(&self, name: impl AsRef<str>) -> Option<HeaderValue> {
-            self.0.header(name.as_ref()).and_then(|value| value.try_into().ok())
-        }
-
-        /// A copy of all headers.
-        pub fn headers(&self) -> HeaderMap {
-            let parse = |(name, value): host::Field| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?));
-            self.0.headers().into_iter().filter_map(parse).collect()
-        }
-
-        pub fn set_header(&mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Result<(), Error> {
-            self.0.set_header(name.as_ref(), value.as_ref())
-        }
-
-        pub fn append_header(&mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Result<(), Error> {
-            self.0.append_header(name.as_ref(), value.as_ref())
-        }
-
-        pub fn remove_header(&mut self, name: impl AsRef<str>) -> Result<(), Error> {
-            self.0.remove_header(name.as_ref())
-        }
-    };
-}
-
-impl Request<'_> {
-    pub fn method(&self) -> Method {
-        self.0.method().parse().expect("the host has parsed it")
-    }
-
-    pub fn set_method(&mut self, method: &Method) -> Result<(), Error> {
-        self.0.set_method(method.as_str())
-    }
-
-    /// The path and query, as they were sent.
-    pub fn target(&self) -> String {
-        self.0.target()
-    }
-
-    /// The cache and the origin get the new target. The route stays the same.
-    pub fn set_target(&mut self, target: &str) -> Result<(), Error> {
-        self.0.set_target(target)
-    }
-
-    /// The host in lower case, with its port unless that is the scheme's own.
-    pub fn authority(&self) -> String {
-        self.0.authority()
-    }
-
-    pub fn is_https(&self) -> bool {
-        self.0.is_https()
-    }
-
-    pub fn client_address(&self) -> IpAddr {
-        self.0.client_address().parse().expect("the host has written it")
-    }
-
-    header_methods!();
-}
-
-impl Response<'_> {
-    pub fn status(&self) -> StatusCode {
-        StatusCode::from_u16(self.0.status()).expect("the host has parsed it")
-    }
-
-    pub fn set_status(&mut self, status: StatusCode) -> Result<(), Error> {
-        self.0.set_status(status.as_u16())
-    }
-
-    header_methods!();
-}
-
-/// Exports a `fn(&mut Request) -> Result<Option<Answer>, Error>`. An error fails the request.
-#[macro_export]
-macro_rules! request_filter {
-    ($filter:path) => {
-        const _: () = {
-            use $crate::bindings::selvedge::plugin::http as host;
-            struct Exported;
-            impl $crate::bindings::requests::exports::selvedge::plugin::request_filter::Guest for Exported {
-                fn on_request(request: &host::Request) -> Option<host::Answer> {
-                    $crate::bindings::on_request(request, $filter)
-                }
-            }
-    $crate::bindings::requests::export_requests!(Exported with_types_in $crate::bindings::requests);
-        };
-    };
-}
-
-/// Exports a `fn(&Request, &mut Response) -> Result<(), Error>`. An error fails the request.
-#[macro_export]
-macro_rules! response_filter {
-    ($filter:path) => {
-        const _: () = {
-            use $crate::bindings::selvedge::plugin::http as host;
-            struct Exported;
-            impl $crate::bindings::responses::exports::selvedge::plugin::response_filter::Guest for Exported {
-                fn on_response(request: &host::Request, response: &host::Response) {
-                    $crate::bindings::on_response(request, response, $filter)
-                }
-            }
-    $crate::bindings::responses::export_responses!(Exported with_types_in $crate::bindings::responses);
-        };
-    };
+/// An answer in plain text.
+pub fn answer(status: http::StatusCode, text: impl Into<String>) -> Answer {
+    let mut answer = Answer::new(text.into().into());
+    *answer.status_mut() = status;
+    answer
+        .headers_mut()
+        .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("text/plain; charset=utf-8"));
+    answer
 }

@@ -1,5 +1,7 @@
 //! `selvedge dev`: the production roles in one process, with a demo origin and a site in front of it.
 
+mod watch;
+
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,20 +14,23 @@ use selvedge_link::storage;
 use selvedge_model::Role;
 use selvedge_model::values::Network;
 use selvedge_net::{Drain, Interim, Listener, Request, Response, Service, Workers};
+use selvedge_plugin_host::Backtraces;
 
+use self::watch::Watch;
 use crate::arguments::{DEV_DIR, DevArguments};
 use crate::client::{Api, SiteFile};
 use crate::credentials::Credentials;
-use crate::diagnostic;
+use crate::diagnostic::{self, TextFile, word};
 use crate::node::{self, ServeArguments};
 
 const PORT_OFFSET: u16 = 8000;
-const ORIGIN_PORT: u16 = 8070;
+pub const DEMO_ORIGIN: u16 = 8070;
 const SITE: &str = include_str!("demo.toml");
-const STAMP: &[u8] = include_bytes!("../plugins/prebuilt/stamp.wasm");
+const STAMP: &[u8] = include_bytes!("../../plugins/prebuilt/stamp.wasm");
 
 pub async fn run(arguments: DevArguments) -> Result<()> {
-    let DevArguments { no_demo, listen, dir } = arguments;
+    let DevArguments { no_demo, site, geoip, listen, dir } = arguments;
+    site.as_deref().map(TextFile::read).transpose()?;
     let loopback = ["127.0.0.0/8", "::1/128"].into_iter().filter_map(|range| range.parse().ok());
     let only_wildcards = listen.iter().all(IpAddr::is_unspecified);
     let serve = ServeArguments {
@@ -33,16 +38,30 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
         allow_private: loopback.chain(listen.iter().map(|&address| Network(address.into()))).collect(),
         public: listen.iter().filter(|_| only_wildcards).map(|&wildcard| node::reachable(wildcard)).collect(),
         listen,
+        geoip,
         dir: Some(dir.clone()),
         name: Some("dev".parse()?),
         port_offset: Some(PORT_OFFSET),
         ..ServeArguments::default()
     };
-    let plan = node::Plan { plain_api: true, ..serve.into_plan()? };
+    let plan = node::Plan { plain_api: true, backtraces: Backtraces::Lines, ..serve.into_plan()? };
     let address = plan.local_address();
     node::run(plan, async |credentials| {
-        let demo = if no_demo { None } else { start_demo(&dir, address, credentials).await? };
-        Ok(welcome(&dir, address, credentials, demo.as_ref()))
+        if !no_demo {
+            start_origin(address)?;
+        }
+        let api = Api::new(credentials.clone())?;
+        let Some(site) = site else {
+            let demo = if no_demo { None } else { start_demo(&dir, address, &api).await? };
+            return Ok(welcome(&dir, address, credentials, demo.as_ref()));
+        };
+        let (mut watch, file) = (Watch::new(site.clone(), api), word(&site));
+        let first =
+            watch.catch_up().await.map(|site| format!("\nTry it:\n\n  {}\n", curl(&site, address, credentials)));
+        tokio::spawn(watch.run());
+        let watching =
+            format!("\nSaving {file} or a plugin's source deploys it again. Plugins' logs and traps show here.\n");
+        Ok(welcome(&dir, address, credentials, None) + &first.unwrap_or_default() + &watching)
     })
     .await
 }
@@ -65,17 +84,23 @@ fn site_path(dir: &Path) -> PathBuf {
     dir.join("demo").join("site.toml")
 }
 
-/// A site file from an earlier run is kept with its edits. If they have broken it, the rest still starts.
-async fn start_demo(dir: &Path, address: IpAddr, credentials: &Credentials) -> Result<Option<SiteFile>> {
-    let (address, origin) = (SocketAddr::from((address, ORIGIN_PORT)), DemoOrigin::default());
+fn start_origin(address: IpAddr) -> Result<()> {
+    let origin = DemoOrigin::default();
     let serve = move |stream, _, drain| selvedge_net::serve(stream, drain, origin.clone());
-    Listener::bind("the demo origin", address)?.accept(&Workers::here(), &Drain::default(), serve)?;
+    Ok(Listener::bind("the demo origin", (address, DEMO_ORIGIN).into())?.accept(
+        &Workers::here(),
+        &Drain::default(),
+        serve,
+    )?)
+}
 
+/// A site file from an earlier run is kept with its edits. If they have broken it, the rest still starts.
+async fn start_demo(dir: &Path, address: IpAddr, api: &Api) -> Result<Option<SiteFile>> {
     let (folder, site) = (dir.join("demo"), site_path(dir));
     storage::create_dir(&folder)?;
     let text =
         |path: &Path| Ok::<_, anyhow::Error>(storage::read(path)?.and_then(|bytes| String::from_utf8(bytes).ok()));
-    let (now, record) = (address.to_string(), folder.join(".origin"));
+    let (now, record) = (SocketAddr::from((address, DEMO_ORIGIN)).to_string(), folder.join(".origin"));
     match (text(&site)?, text(&record)?) {
         (Some(edited), Some(before)) if before != now => storage::write(&site, edited.replace(&before, &now))?,
         _ if !site.exists() => storage::write(&site, SITE.replace("ORIGIN", &now))?,
@@ -87,15 +112,21 @@ async fn start_demo(dir: &Path, address: IpAddr, credentials: &Credentials) -> R
     }
     let deploying = async {
         let site = SiteFile::read(&site)?;
-        site.deploy(&Api::new(credentials.clone())?).await.map(|_| site)
+        site.deploy(api).await.map(|_| site)
     };
     Ok(deploying.await.inspect_err(diagnostic::print).ok())
 }
 
-/// A path as one word of a shell command.
-fn word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
+fn first_host(site: &SiteFile) -> String {
+    site.spec.hosts[0].as_str().replace('*', "www")
+}
+
+fn curl(site: &SiteFile, address: IpAddr, credentials: &Credentials) -> String {
+    let (host, port, ca) =
+        (first_host(site), 443 + PORT_OFFSET, word(credentials.ca.as_deref().unwrap_or(Path::new(""))));
+    let resolved =
+        if address.is_ipv6() { format!("'{host}:{port}:[{address}]'") } else { format!("{host}:{port}:{address}") };
+    format!("curl -i --cacert {ca} --resolve {resolved} https://{host}:{port}/")
 }
 
 fn welcome(dir: &Path, address: IpAddr, credentials: &Credentials, demo: Option<&SiteFile>) -> String {
@@ -110,15 +141,10 @@ fn welcome(dir: &Path, address: IpAddr, credentials: &Credentials, demo: Option<
         text +=
             &format!("\nLet client commands find it:\n\n  while read -r line; do export \"$line\"; done < {admin}\n");
     }
-    let (Some(demo), Some(ca)) = (demo, &credentials.ca) else { return text };
-    let (name, host) = (&demo.spec.name, demo.spec.hosts[0].as_str().replace('*', "www"));
+    let Some(demo) = demo else { return text };
+    let (name, host, site) = (&demo.spec.name, first_host(demo), word(&site_path(&dir)));
     let selvedge = word(&std::env::current_exe().unwrap_or_else(|_| "selvedge".into()));
-    let (ca, site) = (word(ca), word(&site_path(&dir)));
-    let (kind, resolved) = if address.is_ipv6() {
-        (" AAAA", format!("'{host}:{https}:[{address}]'"))
-    } else {
-        ("", format!("{host}:{https}:{address}"))
-    };
+    let (kind, curl) = (if address.is_ipv6() { " AAAA" } else { "" }, curl(demo, address, credentials));
     text + &format!(
         "
 Ask DNS for an edge:
@@ -127,7 +153,7 @@ Ask DNS for an edge:
 
 Fetch the demo site. x-plugin comes from a Wasm plugin, and the second time cache-status says hit:
 
-  curl -i --cacert {ca} --resolve {resolved} https://{host}:{https}/
+  {curl}
 
 Get a new copy from the origin:
 
