@@ -67,15 +67,16 @@ http {{
 
 
 def static_origin(lab: Lab, cpu: int | None) -> tuple[Server, Path]:
-    """Serves /1k/*, /100k/*, /5g/* (cacheable, logged) and /pass/* (not cacheable). Returns its log too."""
+    """Serves /1k/*, /100k/*, /1g/*, /5g/* (cacheable, logged) and /pass/* (not cacheable). Returns its log too."""
     ip, home = lab.host()
     (home / "1k").write_bytes(b"x" * 1024)
     (home / "100k").write_bytes(b"x" * 102400)
-    with (home / "5g").open("wb") as sparse:
-        sparse.truncate(5 << 30)
+    for gibibytes in (1, 5):
+        with (home / f"{gibibytes}g").open("wb") as sparse:
+            sparse.truncate(gibibytes << 30)
     http = f"""default_type application/octet-stream;
 server {{ listen {ip}:{HTTP}; root {home};
-  location ~ ^/(1k|100k|5g)/ {{
+  location ~ ^/(1k|100k|1g|5g)/ {{
     try_files /$1 =404; access_log fills.log; add_header Cache-Control max-age=3600; add_header Cache-Tag all;
   }}
   location / {{ try_files /1k =404; add_header Cache-Control no-store; }}
