@@ -33,7 +33,7 @@ impl TextFile {
         InFile { place: self.place_of(&error), text: self.text.clone(), error }.into()
     }
 
-    fn place_of(&self, error: &FileError) -> String {
+    pub fn place_of(&self, error: &FileError) -> String {
         let (line, column) = error.line_and_column(&self.text);
         format!("{}:{line}:{column}", self.path.display())
     }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod client;
+mod contexts;
 mod credentials;
 mod dev;
 mod diagnostic;
@@ -15,18 +16,18 @@ use std::process::ExitCode;
 use anyhow::Result;
 use selvedge_plugin_host::{Backtraces, compile_for_parent};
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Command, Globals};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let command = Arguments::read().command;
+    let Arguments { command, globals } = Arguments::read();
     if let Command::Compile { lines } = command {
         return compile_for_parent(if lines { Backtraces::Lines } else { Backtraces::Functions });
     }
     let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
-        let outcome = runtime.block_on(run(command));
+        let outcome = runtime.block_on(run(command, &globals));
         // Work on other threads may not have ended, and nobody needs its result.
         runtime.shutdown_background();
         outcome
@@ -40,14 +41,27 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> Result<()> {
+async fn run(command: Command, globals: &Globals) -> Result<()> {
     match command {
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => node::run(arguments.into_plan()?, async |_| Ok(String::new())).await,
         Command::Init(arguments) => init::run(&arguments),
         Command::Sign(arguments) => sign::run(&arguments),
-        Command::Plugin(command) => plugin::run(command).await,
+        Command::Plugin(command) => plugin::run(command, globals).await,
         Command::Compile { .. } => unreachable!("it needs no runtime"),
-        Command::Client(command) => client::run(command).await,
+        Command::Client(command) => client::run(command, globals).await,
+        Command::Login(arguments) => contexts::login(arguments, globals).await,
+        Command::Context(command) => contexts::run(command, globals),
+        Command::Restore(arguments) => {
+            let records = selvedge_control_plane::restore(&arguments.file, &arguments.node.into_storage()?).await?;
+            let text = format!("Restored {}. Start the control nodes now.", client::count(records, "record"));
+            client::Output::from(globals).line(&serde_json::json!({ "records": records }), text)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::grammar(), "selvedge", &mut script);
+            diagnostic::say(String::from_utf8(script)?);
+            Ok(())
+        }
     }
 }

@@ -8,15 +8,16 @@ use http::StatusCode;
 use selvedge_link::Channel;
 use selvedge_link::calls::{Call, Explain, SILENCE};
 use selvedge_model::api::{ExplainRequest, Explanation, PluginActivity, Step};
-use selvedge_model::{Host, Name, Node, Role, SiteId};
+use selvedge_model::{Host, Node, Role, SiteId};
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
 use crate::ControlPlane;
+use crate::actor::Actor;
 use crate::problem::{Error, Outcome};
 
 impl ControlPlane {
-    pub(crate) async fn explain(&self, tenant: &Name, mut request: ExplainRequest) -> Outcome<Explanation> {
+    pub(crate) async fn explain(&self, actor: &Actor, mut request: ExplainRequest) -> Outcome<Explanation> {
         let url = Url::parse(&request.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Error::invalid("give a whole URL, like https://www.example.com/page"))?;
         let host = url.host_str().unwrap_or_default().trim_end_matches('.');
@@ -26,7 +27,7 @@ impl ControlPlane {
             let owner = view.owners.get(host).or_else(|| view.owners.get(Host::wildcard_over(host)?.as_str()));
             // Another tenant's site is as good as none.
             owner
-                .filter(|site| site.tenant == *tenant)
+                .filter(|site| site.tenant == actor.tenant && actor.may_touch(&site.name))
                 .ok_or_else(|| Error::not_found(format_args!("site of yours with the host {host}")))?;
             let is_serving = |node: &&Node| self.presence.report(&node.name).is_some_and(|report| report.serving);
             view.fleet.nodes.values().filter(is_serving).cloned().collect()

@@ -1,47 +1,78 @@
 //! The `control` role: it keeps the fleet's state, sends changes to the nodes, and serves the API.
 
+mod acme;
+mod actor;
+mod admission;
 mod api;
+mod audit;
+mod backend;
+mod backup;
+mod canary;
+mod certificates;
+mod change;
+mod domains;
 mod explain;
+mod gossip;
 mod history;
+mod leader;
 mod link;
+mod membership;
+mod migrate;
 mod mirror;
 mod nodes;
+mod patch;
 mod plugins;
 mod presence;
+mod previews;
 mod problem;
+mod public;
+mod purges;
 mod records;
 mod seal;
+mod settings;
 mod sites;
 pub mod state;
+mod tenants;
 mod tokens;
+mod transfer;
 mod trust;
+mod versions;
+mod view;
 
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
-use ipnet::IpNet;
-use selvedge_model::{Name, PluginLimits, Settings};
+use anyhow::{Result, ensure};
+use selvedge_link::{Identity, LinkTls};
+use selvedge_model::{Item, Name};
 use selvedge_net::Drain;
+use selvedge_plugin_host::Host;
+use selvedge_upstream::Resolver;
 use tokio::runtime::Handle;
-use url::Url;
+use tokio::sync::{Mutex, watch};
 
-pub use crate::api::openapi;
+use crate::api::Doorman;
+pub use crate::api::{Api, openapi};
+use crate::audit::Audit;
+use crate::backend::Backend;
+pub use crate::backend::Storage;
+pub use crate::backup::{restore, verify_backup};
+use crate::change::Writers;
 use crate::mirror::Mirror;
 use crate::plugins::PluginStore;
 use crate::presence::Presence;
 use crate::records::Records;
-use crate::state::{Embedded, Transaction};
+pub use crate::settings::Flags;
+use crate::state::{Revision, Transaction};
+use crate::transfer::Unwritten;
 use crate::trust::Trust;
 
 pub struct Options {
     pub name: Name,
-    pub allow_private: Vec<IpNet>,
-    pub trusted_proxies: Vec<IpNet>,
-    pub plugin_limits: PluginLimits,
-    pub master_key: Option<PathBuf>,
-    pub object_store: Option<Url>,
+    pub storage: Storage,
+    pub flags: Flags,
+    /// For the records that prove domains. Without any, the system's.
+    pub name_servers: Vec<SocketAddr>,
 }
 
 pub struct ControlPlane {
@@ -51,69 +82,73 @@ pub struct ControlPlane {
     mirror: Arc<Mirror>,
     presence: Presence,
     plugins: PluginStore,
-    /// Transactions are conditional, so this only keeps one node's own writers from making each other retry.
-    writing: tokio::sync::Mutex<()>,
+    writers: Writers,
+    audit: Arc<Audit>,
+    unwritten: Unwritten,
+    resolver: Resolver,
+    doorman: Doorman,
+    reconciling: Mutex<()>,
+    /// Whether this node has just failed to reach etcd.
+    is_cut_off: watch::Sender<bool>,
     /// Link calls arrive on the serving threads, and their work is done here.
     home: Handle,
     drain: Drain,
     /// For calls to other nodes, once this one has its identity.
-    tls: std::sync::OnceLock<selvedge_link::LinkTls>,
+    tls: OnceLock<LinkTls>,
     feeds: link::Feeds,
 }
 
 impl ControlPlane {
-    pub async fn open(
-        dir: &Path,
-        options: &Options,
-        host: Arc<selvedge_plugin_host::Host>,
-        drain: Drain,
-    ) -> Result<Arc<Self>> {
-        let records = Records::open(Embedded::open(&dir.join("control.redb"))?).await?;
-        let trust = Arc::new(Trust::load_or_create(&records, dir, options.master_key.as_deref()).await?);
-        let plugins = PluginStore::open(dir, options.object_store.as_ref(), host).await?;
-
-        let settings = Settings {
-            allow_private: options.allow_private.clone(),
-            trusted_proxies: options.trusted_proxies.clone(),
-            plugin_limits: options.plugin_limits,
-            closed: plugins.private_addresses().await,
-        };
-        if records.get(&records::settings()).await?.value.as_ref() != Some(&settings) {
-            records.commit(Transaction::default().put(&records::settings(), &settings)?).await?;
-        }
+    /// `known` is the identity that the node's folder has.
+    pub async fn open(options: Options, known: Option<&Identity>, host: Arc<Host>, drain: Drain) -> Result<Arc<Self>> {
+        let Options { name, storage, flags, name_servers } = options;
+        let (backend, dir) = (Backend::open(&storage).await?, storage.dir.display());
+        let records = backend.records.clone();
+        ensure!(records.get(&records::restoring()).await?.value.is_none(), "a restore has not ended: run it again");
+        ensure!(
+            known.is_none() || records.get(&records::trust()).await?.value.is_some(),
+            "{dir} belongs to a fleet whose state is not there: check --etcd, or bring the state back with `selvedge restore`"
+        );
+        migrate::migrate(&records, &name).await?;
+        let trust = Arc::new(Trust::load_or_create(&records, &storage.dir, storage.master_key.as_deref()).await?);
+        ensure!(
+            known.is_none_or(|known| known.root == trust.nodes.certificate()),
+            "{dir} belongs to another fleet than the state does"
+        );
+        backend.check_object_store().await?;
+        settings::apply_flags(&records, &name, &flags, &backend.closed_addresses().await?).await?;
+        history::begin(&records).await?;
         let control = Arc::new(Self {
-            name: options.name.clone(),
-            mirror: Mirror::start(records.clone(), trust.clone(), history::begin(&records).await?).await?,
+            mirror: Mirror::start(records.clone(), trust.clone()).await?,
             presence: Presence::new(),
+            audit: Audit::new(records.clone(), backend.objects.clone()),
+            plugins: PluginStore { objects: backend.objects, host },
+            writers: Writers::new(),
+            unwritten: Unwritten::default(),
+            resolver: Resolver::new(name_servers),
+            doorman: Doorman::new(),
+            reconciling: Mutex::default(),
+            is_cut_off: watch::Sender::new(false),
+            home: Handle::current(),
+            tls: OnceLock::new(),
+            feeds: link::Feeds::default(),
+            name,
             records,
             trust,
-            plugins,
-            writing: tokio::sync::Mutex::default(),
-            home: Handle::current(),
             drain,
-            tls: std::sync::OnceLock::new(),
-            feeds: link::Feeds::default(),
         });
-        tokio::spawn(control.clone().renew_certificates());
+        control.rotate_ticket_keys().await?;
         Ok(control)
     }
 
-    fn plugin_limits(&self) -> PluginLimits {
-        self.mirror.view().fleet.settings.plugin_limits
+    /// Returns the fleet's revision, once the mirror has all that any control node has acknowledged.
+    async fn catch_up(&self) -> Result<Revision> {
+        let revision = self.records.get(&records::changed()).await?.revision;
+        self.mirror.reach(revision).await.map(|()| revision)
     }
 
-    /// The root that verifies the API and the sites' fallback certificates, in PEM.
-    pub fn public_root(&self) -> &str {
-        self.trust.sites.certificate()
-    }
-
-    /// For the API on these addresses.
-    pub fn api_tls(&self, addresses: &[IpAddr]) -> Result<Arc<rustls::ServerConfig>> {
-        let names = addresses.iter().map(IpAddr::to_string).chain(["localhost".to_owned()]).collect();
-        let (pem, _) = self.trust.sites.issue_server(names)?;
-        let key =
-            selvedge_net::tls::certified_key(&pem.certificate, &pem.key).map_err(|error| anyhow::anyhow!(error))?;
-        Ok(selvedge_net::tls::public_server(Arc::new(rustls::sign::SingleCertAndKey::from(key)))?)
+    fn put_item(&self, transaction: Transaction, item: Item) -> Result<Transaction> {
+        transaction.put(&records::item(&item.key()), &self.trust.seal_item(item)?)
     }
 }
 
@@ -128,6 +163,11 @@ fn random_number() -> Result<u64> {
     Ok(u64::from_le_bytes(random()?) >> 11)
 }
 
-fn now() -> i64 {
-    time::OffsetDateTime::now_utc().unix_timestamp()
+/// Since 1970.
+fn nanoseconds() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+}
+
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

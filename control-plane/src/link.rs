@@ -8,15 +8,17 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http_body::Frame;
 use selvedge_link::Caller;
-use selvedge_link::calls::Cursor;
-use selvedge_link::calls::{Call, Follow, HEARTBEAT};
-use selvedge_model::{Name, Report};
+use selvedge_link::calls::{Call, Cursor, Follow, HEARTBEAT, removed};
+use selvedge_model::{Digest, Name, Report};
 use selvedge_net::{Body, Refusal, Request, Response};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use crate::ControlPlane;
+use crate::actor::forbidden;
 use crate::problem::{Error, Outcome};
+use crate::state::Unavailable;
 
 /// Anyone may try to join, so that body is kept small. A report may list every site.
 const MAX_JOIN_BYTES: usize = 4096;
@@ -24,7 +26,13 @@ const MAX_CALL_BYTES: usize = 16 << 20;
 
 /// The session that each node was last fed in, and the way to it.
 #[derive(Default)]
-pub(crate) struct Feeds(parking_lot::Mutex<BTreeMap<Name, (u64, mpsc::Sender<Bytes>)>>);
+pub(crate) struct Feeds(parking_lot::Mutex<BTreeMap<Name, (u64, mpsc::WeakSender<Bytes>)>>);
+
+pub(crate) fn line(value: &impl Serialize) -> anyhow::Result<Bytes> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line.into())
+}
 
 async fn read<T: DeserializeOwned>(request: Request, limit: usize) -> Outcome<T> {
     let bytes = request.into_body().read(limit).await.map_err(Error::invalid)?;
@@ -43,18 +51,27 @@ impl ControlPlane {
 
     async fn dispatch(self: Arc<Self>, call: Call, caller: Option<Caller>, request: Request) -> Outcome<Body> {
         match (call, caller) {
-            (Call::Join, _) => {
-                let joined = self.join(read(request, MAX_JOIN_BYTES).await?).await?;
-                Ok(serde_json::to_vec(&joined).map_err(anyhow::Error::from)?.into())
-            }
+            (Call::Join, _) => Ok(line(&self.join(read(request, MAX_JOIN_BYTES).await?).await?)?.into()),
+            (_, Some(caller)) if self.mirror.view().is_revoked(caller.key_digest()) => Err(removed().into()),
             (Call::Follow, Some(caller)) => self.follow(caller, read(request, MAX_CALL_BYTES).await?).await,
             (Call::Report, Some(caller)) => {
                 let mut report: Report = read(request, MAX_CALL_BYTES).await?;
-                if report.history != self.mirror.history {
+                if report.history != self.mirror.view().cursor().history {
                     report.revision = 0;
                 }
+                self.unwritten.add(std::mem::take(&mut report.transfer));
                 self.presence.hear(caller.name, report);
                 Ok(Body::empty())
+            }
+            (Call::Renew, Some(caller)) => {
+                read::<()>(request, MAX_JOIN_BYTES).await?;
+                Ok(line(&self.certify(&caller)?)?.into())
+            }
+            (Call::Presence, Some(caller)) => {
+                read::<()>(request, MAX_JOIN_BYTES).await?;
+                let (sender, lines) = mpsc::channel(1);
+                tokio::spawn(self.clone().relay_reports(caller.key_digest(), sender));
+                Ok(self.stream(lines))
             }
             (Call::Plugin, Some(_)) => {
                 let (tenant, digest) =
@@ -67,48 +84,67 @@ impl ControlPlane {
         }
     }
 
-    async fn follow(self: Arc<Self>, caller: Caller, follow: Follow) -> Outcome<Body> {
-        if follow.node.name != caller.name || !caller.roles.include(&follow.node.roles) {
-            return Err(Error::Refused(
-                StatusCode::FORBIDDEN,
-                "a node may speak only for its own name and roles".to_owned(),
-            ));
-        }
-        let (sender, mut lines) = mpsc::channel(1);
-        {
-            let mut feeds = self.feeds.0.lock();
-            let is_twin =
-                |(session, feed): &(u64, mpsc::Sender<Bytes>)| *session != follow.session && !feed.is_closed();
-            if feeds.get(&caller.name).is_some_and(is_twin) && self.presence.report(&caller.name).is_some() {
-                let why =
-                    format!("another process is running as node {}: each node needs a folder of its own", caller.name);
-                return Err(Error::Refused(StatusCode::CONFLICT, why));
-            }
-            feeds.insert(caller.name.clone(), (follow.session, sender.clone()));
-        }
-        if let Some(seen) = follow.since {
-            self.reconcile(seen).await?;
-        }
-        self.register(&follow.node).await?;
-        // From here on a receipt must wait for this node, which is about to get an older configuration.
-        self.presence.hear(caller.name, Report::default());
+    /// It ends when this node begins to stop.
+    pub(crate) fn stream(&self, mut lines: mpsc::Receiver<Bytes>) -> Body {
         let drained = self.drain.clone();
-        tokio::spawn(self.feed(follow, sender));
         let lines = stream::poll_fn(move |cx| lines.poll_recv(cx)).take_until(async move { drained.begins().await });
-        Ok(Body::frames(lines.map(|line| Ok(Frame::data(line))), None))
+        Body::frames(lines.map(|line| Ok(Frame::data(line))), None)
     }
 
-    /// Sends a node each change as it is made, and a heartbeat when there is none.
-    async fn feed(self: Arc<Self>, follow: Follow, lines: mpsc::Sender<Bytes>) -> anyhow::Result<()> {
-        let mut has = follow.since.filter(|_| !follow.whole);
-        loop {
-            let room = lines.reserve().await?;
-            let update = self.mirror.update(has, &follow.node.roles);
-            has = Some(Cursor { history: update.history, revision: update.revision });
-            let mut line = serde_json::to_vec(&update)?;
-            line.push(b'\n');
-            room.send(line.into());
-            _ = tokio::time::timeout(HEARTBEAT, self.mirror.reach(update.revision + 1)).await;
+    async fn follow(self: Arc<Self>, caller: Caller, follow: Follow) -> Outcome<Body> {
+        let name = &caller.name;
+        if follow.node.name != *name || !caller.roles.include(&follow.node.roles) {
+            return Err(forbidden("a node may speak only for its own name and roles"));
         }
+        let (sender, lines) = mpsc::channel(1);
+        {
+            let mut feeds = self.feeds.0.lock();
+            let is_twin = |(session, feed): &(u64, mpsc::WeakSender<Bytes>)| {
+                *session != follow.session && feed.upgrade().is_some_and(|feed| !feed.is_closed())
+            };
+            if feeds.get(name).is_some_and(is_twin) && self.presence.report(name).is_some() {
+                return Err(Error::conflict(format!(
+                    "another process is running as node {name}: each node needs a folder of its own"
+                )));
+            }
+            feeds.insert(name.clone(), (follow.session, sender.downgrade()));
+        }
+        if let Some(seen) = follow.since.filter(|seen| !self.mirror.view().cursor().covers(*seen)) {
+            if *self.is_cut_off.borrow() {
+                return Err(Error::Internal(Unavailable("this control node is behind".to_owned()).into()));
+            }
+            self.reconcile(seen).await?;
+        }
+        self.register(&follow.node, caller.key_digest()).await?;
+        if self.presence.report(name).is_none() {
+            // From here on a receipt must wait for this node, which is about to get an older configuration.
+            self.presence.hear(name.clone(), Report::default());
+        }
+        tokio::spawn(self.clone().feed(follow, caller.key_digest(), sender));
+        Ok(self.stream(lines))
+    }
+
+    /// Sends a node each change as it is made, and a heartbeat when there is none. It ends when the node has been
+    /// removed, must be reconciled with the state anew, or may do better with another control node.
+    async fn feed(self: Arc<Self>, follow: Follow, key: Digest, lines: mpsc::Sender<Bytes>) -> anyhow::Result<()> {
+        let (mut sent, mut is_cut_off) = (None::<Cursor>, self.is_cut_off.subscribe());
+        while !(is_cut_off.has_changed()? && *is_cut_off.borrow_and_update() && self.mirror.controls.borrow().len() > 1)
+        {
+            let room = lines.reserve().await?;
+            let (update, cursor) = {
+                let view = self.mirror.view();
+                if view.is_revoked(key) || sent.is_some_and(|sent| !view.cursor().covers(sent)) {
+                    break;
+                }
+                (
+                    view.update(sent.or(follow.since.filter(|_| !follow.whole)), &follow.node, sent.is_none()),
+                    view.cursor(),
+                )
+            };
+            sent = Some(cursor);
+            room.send(line(&update)?);
+            _ = tokio::time::timeout(HEARTBEAT, self.mirror.until(|view| view.cursor() != cursor)).await;
+        }
+        Ok(())
     }
 }

@@ -1,81 +1,47 @@
 //! Uploaded plugins, kept in the object store by tenant and digest.
 
-use std::net::SocketAddr;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use bytes::Bytes;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::local::LocalFileSystem;
-use object_store::prefix::PrefixStore;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
-use selvedge_link::storage;
-use selvedge_model::{Digest, Name, PluginLimits};
+use selvedge_model::{Digest, Name, PluginLimits, Tenant, now};
 use selvedge_plugin_host::{Host, Program};
-use url::Url;
 
+use crate::ControlPlane;
+use crate::actor::Actor;
+use crate::admission::over_quota;
 use crate::problem::{Error, Outcome};
+use crate::records::{self, Upload};
+
+const MAX_UPLOADS: usize = 5000;
+/// An upload that no site uses yet may be about to be deployed.
+const GRACE_SECONDS: i64 = 600;
 
 pub(crate) struct PluginStore {
-    objects: Box<dyn ObjectStore>,
-    /// Of an S3-compatible service other than Amazon's.
-    endpoint: Option<Url>,
-    host: Arc<Host>,
+    pub objects: Arc<dyn ObjectStore>,
+    pub host: Arc<Host>,
 }
 
-fn location(tenant: &Name, digest: Digest) -> object_store::path::Path {
-    format!("v1/plugins/{tenant}/{digest}").into()
+fn folder(tenant: &Name) -> Path {
+    format!("v1/plugins/{tenant}").into()
 }
 
-fn folder(path: &Path) -> Result<Box<dyn ObjectStore>> {
-    storage::create_dir(path)?;
-    Ok(Box::new(LocalFileSystem::new_with_prefix(path)?.with_fsync(true)))
+fn location(tenant: &Name, digest: Digest) -> Path {
+    folder(tenant).join(digest.to_string())
 }
 
 impl PluginStore {
-    pub async fn open(dir: &Path, url: Option<&Url>, host: Arc<Host>) -> Result<Self> {
-        let Some(url) = url else { return Ok(Self { objects: folder(&dir.join("objects"))?, endpoint: None, host }) };
-        let (objects, endpoint): (Box<dyn ObjectStore>, _) = match (url.scheme(), url.to_file_path()) {
-            ("file", Ok(path)) => (folder(&path)?, None),
-            ("s3", _) => {
-                let retry = object_store::RetryConfig { max_retries: 3, ..Default::default() };
-                let builder = AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retry);
-                let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).and_then(|url| url.parse().ok());
-                (Box::new(PrefixStore::new(builder.build()?, url.path())), endpoint)
-            }
-            _ => bail!("the object store must be file:///FOLDER or s3://BUCKET/PREFIX, not {url}"),
-        };
-        let listing = objects.list_with_delimiter(Some(&"v1".into())).await;
-        listing.with_context(|| format!("cannot use the object store {url}"))?;
-        Ok(Self { objects, endpoint, host })
-    }
-
-    /// Where the store is, if that is on the operator's own network.
-    pub async fn private_addresses(&self) -> Vec<SocketAddr> {
-        let endpoint = self.endpoint.clone();
-        let resolve = move || endpoint?.socket_addrs(|| None).ok();
-        let mut addresses = tokio::task::spawn_blocking(resolve).await.ok().flatten().unwrap_or_default();
-        addresses.retain(|address| !selvedge_upstream::is_public(address.ip()));
-        addresses.sort_unstable();
-        addresses
-    }
-
-    /// Stores only what can be run.
-    pub async fn put(&self, tenant: &Name, digest: Digest, bytes: Bytes) -> Outcome<()> {
-        if !has_digest(&bytes, digest).await {
-            return Err(Error::invalid("the body's SHA-256 digest is not the one in the path"));
-        }
-        self.host.program(tenant, digest, async { Outcome::Ok(bytes.clone()) }).await?;
-        self.objects.put(&location(tenant, digest), bytes.into()).await.map_err(|error| missing(error, digest))?;
-        Ok(())
-    }
-
     /// One that has been damaged counts as missing, so that it is uploaded again.
     pub async fn get(&self, tenant: &Name, digest: Digest) -> Outcome<Bytes> {
-        let reading = async { self.objects.get(&location(tenant, digest)).await?.bytes().await };
-        let bytes = reading.await.map_err(|error| missing(error, digest))?;
-        if has_digest(&bytes, digest).await { Ok(bytes) } else { Err(not_uploaded(digest)) }
+        match async { self.objects.get(&location(tenant, digest)).await?.bytes().await }.await {
+            Ok(bytes) if has_digest(&bytes, digest).await => Ok(bytes),
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Err(not_uploaded(digest)),
+            Err(other) => Err(Error::Internal(other.into())),
+        }
     }
 
     pub async fn program(&self, tenant: &Name, digest: Digest, limits: &PluginLimits) -> Outcome<Arc<Program>> {
@@ -86,6 +52,11 @@ impl PluginStore {
         }
         self.host.program(tenant, digest, async { Ok(bytes) }).await
     }
+
+    pub async fn delete_all(&self, tenant: &Name) -> Result<()> {
+        let all = self.objects.list(Some(&folder(tenant))).map_ok(|object| object.location).boxed();
+        Ok(self.objects.delete_stream(all).try_for_each(async |_| Ok(())).await?)
+    }
 }
 
 async fn has_digest(bytes: &Bytes, digest: Digest) -> bool {
@@ -93,13 +64,61 @@ async fn has_digest(bytes: &Bytes, digest: Digest) -> bool {
     tokio::task::spawn_blocking(|| Digest::of(bytes)).await.ok() == Some(digest)
 }
 
-fn not_uploaded(digest: Digest) -> Error {
+pub(crate) fn not_uploaded(digest: Digest) -> Error {
     Error::not_found(format_args!("uploaded plugin with the digest {digest}"))
 }
 
-fn missing(error: object_store::Error, digest: Digest) -> Error {
-    match error {
-        object_store::Error::NotFound { .. } => not_uploaded(digest),
-        other => Error::Internal(other.into()),
+impl ControlPlane {
+    /// Stores only what can be run.
+    pub(crate) async fn upload_plugin(&self, actor: &Actor, digest: Digest, wasm: Bytes) -> Outcome<()> {
+        if !has_digest(&wasm, digest).await {
+            return Err(Error::invalid("the body's SHA-256 digest is not the one in the path"));
+        }
+        self.plugins.host.program(&actor.tenant, digest, async { Outcome::Ok(wasm.clone()) }).await?;
+        let plan = || async {
+            let (tenant, mut transaction) = self.read_tenant(&actor.tenant).await?;
+            let mut dropped = Vec::new();
+            if !tenant.name.is_operator() {
+                let (key, upload) =
+                    (records::uploads(&actor.folder()), Upload { bytes: wasm.len() as u64, time: now() });
+                let mut read = self.records.get(&key).await?;
+                let mut uploads = read.value.take().unwrap_or_default();
+                uploads.insert(digest, upload);
+                transaction = self.claiming(transaction.unless_changed(&read)).await?;
+                dropped = self.find_room(&tenant, &mut uploads)?;
+                transaction = transaction.put(&key, &uploads)?;
+            }
+            transaction.doing(format!("uploaded the plugin {digest:.16}"), dropped)
+        };
+        let (_, dropped) = self.change(actor, plan).await?;
+        let objects = &self.plugins.objects;
+        objects.put(&location(&actor.tenant, digest), wasm.into()).await.map_err(anyhow::Error::from)?;
+        for old in dropped {
+            _ = objects.delete(&location(&actor.tenant, old)).await;
+        }
+        Ok(())
+    }
+
+    /// Takes out the oldest uploads that no live site uses until the rest are within the quota, and returns them.
+    fn find_room(&self, tenant: &Tenant, uploads: &mut BTreeMap<Digest, Upload>) -> Outcome<Vec<Digest>> {
+        let (quota, mut dropped) = (tenant.settings.quotas.storage_mb, Vec::new());
+        let used: BTreeSet<_> = self.mirror.view().plugins_of(&tenant.name, None).collect();
+        let is_spare =
+            |(digest, upload): &(&Digest, &Upload)| !used.contains(digest) && upload.time < now() - GRACE_SECONDS;
+        let mut spare: Vec<_> =
+            uploads.iter().filter(is_spare).map(|(digest, upload)| (upload.time, *digest)).collect();
+        spare.sort_unstable_by(|one, other| other.cmp(one));
+        let mut bytes: u64 = uploads.values().map(|upload| upload.bytes).sum();
+        while uploads.len() > MAX_UPLOADS || quota.is_some_and(|quota| bytes > u64::from(quota) << 20) {
+            let Some((_, oldest)) = spare.pop() else {
+                return Err(match quota.filter(|_| uploads.len() <= MAX_UPLOADS) {
+                    Some(quota) => over_quota(format_args!("{quota} MiB of storage")),
+                    None => over_quota(format_args!("{MAX_UPLOADS} uploads")),
+                });
+            };
+            bytes -= uploads.remove(&oldest).map_or(0, |upload| upload.bytes);
+            dropped.push(oldest);
+        }
+        Ok(dropped)
     }
 }

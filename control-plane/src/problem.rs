@@ -1,12 +1,16 @@
 //! How an operation fails, and the one place where that becomes a response.
 
+use std::time::Duration;
+
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use selvedge_model::Fault;
 use selvedge_model::api::Problem;
 use selvedge_net::Refusal;
 use selvedge_plugin_host::Unfit;
+
+use crate::state::Unavailable;
 
 pub(crate) type Outcome<T> = Result<T, Error>;
 
@@ -14,6 +18,8 @@ pub(crate) type Outcome<T> = Result<T, Error>;
 pub(crate) enum Error {
     Refused(StatusCode, String),
     Site(StatusCode, Fault),
+    /// With how long to wait.
+    TooOften(Duration, String),
     /// Not the caller's fault. The cause goes to the log only.
     Internal(anyhow::Error),
 }
@@ -27,10 +33,20 @@ impl Error {
         Self::Refused(StatusCode::UNPROCESSABLE_ENTITY, why.to_string())
     }
 
+    pub fn conflict(why: impl Into<String>) -> Self {
+        Self::Refused(StatusCode::CONFLICT, why.into())
+    }
+
     fn into_parts(self) -> (StatusCode, Fault) {
         match self {
             Self::Refused(status, message) => (status, Fault::at("", message)),
             Self::Site(status, fault) => (status, fault),
+            Self::TooOften(_, message) => (StatusCode::TOO_MANY_REQUESTS, Fault::at("", message)),
+            // The members' addresses are not for tenants. Operators have them in the status.
+            Self::Internal(error) if error.is::<Unavailable>() => {
+                let fault = Fault::at("", "the control plane has no quorum, so nothing can be changed for now");
+                (StatusCode::SERVICE_UNAVAILABLE, fault.help("all sites go on being served; try again later"))
+            }
             Self::Internal(error) => {
                 tracing::error!("the control plane failed: {error:#}");
                 (StatusCode::INTERNAL_SERVER_ERROR, Fault::at("", "the control plane failed, and its log says why"))
@@ -45,9 +61,25 @@ impl From<anyhow::Error> for Error {
     }
 }
 
+/// For the control plane's own jobs.
+impl From<Error> for anyhow::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Internal(error) => error,
+            other => Self::msg(other.into_parts().1.message),
+        }
+    }
+}
+
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         Self::Site(StatusCode::UNPROCESSABLE_ENTITY, fault)
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.status, refusal.to_string())
     }
 }
 
@@ -69,11 +101,12 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
+        let wait = if let Self::TooOften(wait, _) = &self { Some([(RETRY_AFTER, wait.as_secs() + 1)]) } else { None };
         let (status, Fault { pointer, message, help }) = self.into_parts();
         let title = status.canonical_reason().unwrap_or_default().to_owned();
         let pointer = Some(pointer).filter(|pointer| !pointer.is_empty());
         let problem = Problem { status: status.as_u16(), title, detail: message, pointer, help };
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, [(CONTENT_TYPE, "application/problem+json")], axum::Json(problem)).into_response()
+        (status, challenge, wait, [(CONTENT_TYPE, "application/problem+json")], axum::Json(problem)).into_response()
     }
 }

@@ -1,199 +1,183 @@
-//! Deploying, purging and deleting sites. Each is one transaction, followed by a wait for the nodes.
+//! Deploying and deleting sites. Each is one transaction, followed by a wait for the nodes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use http::StatusCode;
-use selvedge_model::api::{Deployed, Purged, Receipt};
-use selvedge_model::{Fault, Fleet, Member, Name, Position, Purge, Server, SiteId, SiteSpec, SiteVersion};
-use selvedge_upstream::{Forbidden, Guard, Tls};
+use selvedge_model::api::{Deployed, Receipt};
+use selvedge_model::values::Label;
+use selvedge_model::{Holder, Item, Made, SiteId, SiteSpec, SiteVersion, now};
 
 use crate::ControlPlane;
+use crate::actor::Actor;
 use crate::presence::Goal;
 use crate::problem::{Error, Outcome};
 use crate::records::{self, LiveSite, Read};
 use crate::state::{Revision, Transaction};
 
 /// A node may have large plugins to download and compile.
-const LOAD_PATIENCE: Duration = Duration::from_secs(100);
+const LOAD_PATIENCE: Duration = Duration::from_secs(300);
 const APPLY_PATIENCE: Duration = Duration::from_secs(10);
 const RENEW_WITHIN_SECONDS: i64 = 90 * 86_400;
+/// How many versions a site's history has.
+pub(crate) const RETAINED_VERSIONS: u64 = 1000;
+
+/// What a change to a site says besides the site.
+#[derive(Clone, Default)]
+pub(crate) struct Terms {
+    /// The version that must be live, or 0 if the site must not exist.
+    pub expected: Option<u64>,
+    pub note: Option<Label>,
+    pub dry_run: bool,
+}
+
+impl Terms {
+    pub fn check(&self, live: &Read<LiveSite>) -> Outcome<()> {
+        let version = live.value.as_ref().map(|live| &live.version);
+        let Some(expected) = self.expected.filter(|&expected| expected != version.map_or(0, |version| version.number))
+        else {
+            return Ok(());
+        };
+        let found = version.map_or("the site does not exist".to_owned(), |version| {
+            let by = version.made.as_ref().map(|made| format!(" by {}", made.by)).unwrap_or_default();
+            format!("version {}{by} is live", version.number)
+        });
+        let expected = if expected == 0 { "a new site".to_owned() } else { format!("version {expected}") };
+        Err(Error::Refused(StatusCode::PRECONDITION_FAILED, format!("{expected} was expected, but {found}")))
+    }
+}
+
+pub(crate) fn no_site(id: &SiteId) -> Error {
+    Error::not_found(format_args!("site named {}", id.name))
+}
 
 fn is_due(site: &LiveSite) -> bool {
-    site.certificate.expires < crate::now() + RENEW_WITHIN_SECONDS
+    site.certificate.as_ref().is_some_and(|certificate| certificate.expires < now() + RENEW_WITHIN_SECONDS)
+}
+
+impl Transaction {
+    /// Removes what nodes run of a site, a canary or a preview.
+    pub(crate) fn retire(self, id: &SiteId) -> Self {
+        self.delete(records::site(id)).delete(records::last_purge(id)).delete_prefix(records::purges(id))
+    }
 }
 
 impl ControlPlane {
-    pub(crate) async fn deploy(&self, tenant: &Name, spec: SiteSpec) -> Outcome<Deployed> {
-        spec.check()?;
-        self.check_origins(tenant, &spec)?;
-        self.check_plugins(tenant, &spec).await?;
-        let id = SiteId { tenant: tenant.clone(), name: spec.name.clone() };
-        let (revision, version) = {
-            let _writing = self.writing.lock().await;
-            loop {
-                let (transaction, version) = self.next_version(&id, spec.clone()).await?;
-                if let Some(revision) = self.records.commit(transaction).await? {
-                    break (revision, version);
-                }
-            }
-        };
-        let goal = Goal { revision, loads: Some((&id, version)), patience: LOAD_PATIENCE };
-        Ok(Deployed { version, receipt: self.receipt(goal).await })
+    pub(crate) async fn deploy(&self, actor: &Actor, id: &SiteId, spec: SiteSpec, terms: Terms) -> Outcome<Deployed> {
+        self.admit(id, &spec).await?;
+        let plan = || self.plan_deploy(actor, id, spec.clone(), &terms, "deployed");
+        if terms.dry_run {
+            return Ok(Deployed { version: plan().await?.into_outcome(), receipt: Receipt::default() });
+        }
+        let (revision, version) = self.change(actor, plan).await?;
+        Ok(Deployed { version, receipt: self.loaded(revision, &[(id, version)]).await })
     }
 
-    /// Nodes check every address as they connect. This only tells the owner sooner.
-    fn check_origins(&self, tenant: &Name, spec: &SiteSpec) -> Result<(), Fault> {
-        let guard = Guard::new(&self.mirror.view().fleet);
-        let check = |server: &Server, pointer: String| match server
-            .address()
-            .map(|address| guard.check(tenant, (address, server.port).into()))
-        {
-            Some(Err(forbidden @ Forbidden::Private(_))) => {
-                Err(Fault::at(pointer, forbidden.to_string()).help("the control plane's --allow-private opens a range"))
-            }
-            Some(Err(forbidden)) => Err(Fault::at(pointer, forbidden.to_string())),
-            _ => Ok(()),
-        };
-        for (name, origin) in &spec.origins {
-            Tls::new(origin)
-                .map_err(|fault| Fault { pointer: format!("/origins/{name}{}", fault.pointer), ..fault })?;
-            for (index, Member { url, .. }) in origin.servers.iter().enumerate() {
-                check(url, format!("/origins/{name}/servers/{index}"))?;
-            }
-        }
-        for (name, plugin) in &spec.plugins {
-            for (index, host) in plugin.hosts.iter().enumerate() {
-                check(&host.0, format!("/plugins/{name}/hosts/{index}"))?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn check_plugins(&self, tenant: &Name, spec: &SiteSpec) -> Outcome<()> {
-        let limits = self.plugin_limits();
-        for (name, plugin) in &spec.plugins {
-            match self.plugins.program(tenant, plugin.wasm, &limits).await {
-                Ok(program) => program.check_use(spec, name, plugin, &limits)?,
-                Err(Error::Refused(_, why)) => return Err(Fault::at(format!("/plugins/{name}/wasm"), why).into()),
-                Err(other) => return Err(other),
-            }
-        }
-        Ok(())
-    }
-
-    async fn next_version(&self, id: &SiteId, spec: SiteSpec) -> Outcome<(Transaction, u64)> {
+    pub(crate) async fn plan_deploy(
+        &self,
+        actor: &Actor,
+        id: &SiteId,
+        spec: SiteSpec,
+        terms: &Terms,
+        verb: &str,
+    ) -> Outcome<crate::change::Plan<u64>> {
         let live = self.records.get(&records::site(id)).await?;
-        let mut transaction = Transaction::default().unless_changed(&live);
-        let same_hosts = live.value.as_ref().filter(|live| live.version.spec.hosts == spec.hosts);
-        if same_hosts.is_none() {
-            transaction = self.claim_hosts(id, &spec, transaction).await?;
-        }
-        let certificate = match same_hosts.filter(|live| !is_due(live)) {
-            Some(live) => live.certificate.clone(),
-            None => self.trust.issue_site(id, &spec)?,
+        let old = live.value.as_ref();
+        let transaction = self.make_room(actor, id, old.map(|old| &old.version.spec), &spec).await?;
+        let (transaction, version) = self.next_version(actor, &live, spec, terms, transaction)?;
+        let certificate = match old.filter(|old| old.version.spec.hosts == version.spec.hosts && !is_due(old)) {
+            Some(old) => old.certificate.clone(),
+            None => Some(self.trust.issue_site(&version)?),
         };
-        let version = Arc::new(self.trust.seal_secrets(match &live.value {
-            Some(live) => live.version.next(spec),
-            None => SiteVersion::first(id.tenant.clone(), crate::random_number()?, spec),
-        })?);
         let number = version.number;
-        let transaction = transaction.put(&records::version(id, number), &version)?;
-        Ok((transaction.put(&records::site(id), &LiveSite { version, certificate })?, number))
+        let transaction =
+            transaction.put(&records::site(id), &LiveSite { version, certificate, newest: number, trial: None })?;
+        transaction.doing(format!("{verb} version {number} of site {}", id.name), number)
     }
 
-    async fn claim_hosts(&self, id: &SiteId, spec: &SiteSpec, transaction: Transaction) -> Outcome<Transaction> {
-        let claims = self.records.get(&records::host_claims()).await?;
-        self.mirror.reach(claims.revision).await;
-        let view = self.mirror.view();
-        for (index, host) in spec.hosts.iter().enumerate() {
-            if let Some(owner) = view.owners.get(host).filter(|owner| *owner != id) {
-                let whose = if owner.tenant == id.tenant {
-                    format!("the site {}", owner.name)
-                } else {
-                    "another site".to_owned()
-                };
-                let fault = Fault::at(format!("/hosts/{index}"), format!("{host} belongs to {whose}"));
-                return Err(Error::Site(StatusCode::CONFLICT, fault.help("remove it there first")));
+    /// Adds a version to a site's history, with its secrets sealed.
+    pub(crate) fn next_version(
+        &self,
+        actor: &Actor,
+        live: &Read<LiveSite>,
+        spec: SiteSpec,
+        terms: &Terms,
+        transaction: Transaction,
+    ) -> Outcome<(Transaction, Arc<SiteVersion>)> {
+        terms.check(live)?;
+        let mut version = match &live.value {
+            Some(LiveSite { trial: Some(trial), .. }) => {
+                let message =
+                    format!("version {} is on trial as a canary: wait for that to end, or roll it back", trial.version);
+                return Err(Error::conflict(message));
             }
-        }
-        Ok(transaction.unless_changed(&claims).put(&records::host_claims(), &())?)
-    }
-
-    pub(crate) async fn live_site(&self, id: &SiteId) -> Outcome<(Read<LiveSite>, Arc<SiteVersion>)> {
-        let live = self.records.get(&records::site(id)).await?;
-        let version = live.value.as_ref().map(|live| live.version.clone());
-        Ok((live, version.ok_or_else(|| Error::not_found(format_args!("site named {}", id.name)))?))
-    }
-
-    pub(crate) async fn purge(&self, id: &SiteId, purge: Purge) -> Outcome<Purged> {
-        let (revision, position) = {
-            let _writing = self.writing.lock().await;
-            loop {
-                let (live, version) = self.live_site(id).await?;
-                purge.check(&version.spec.hosts).map_err(Error::invalid)?;
-                let mut purge = purge.clone();
-                purge.follow(&version.spec.rules);
-                let last = self.records.get(&records::last_purge(id)).await?;
-                let number = last.value.unwrap_or(0) + 1;
-                let transaction = (Transaction::default().unless_changed(&live).unless_changed(&last))
-                    .put(&records::last_purge(id), &number)?
-                    .put(&records::purge(id, number), &purge)?
-                    .delete(records::purge(id, number.saturating_sub(Fleet::RETAINED_PURGES)));
-                if let Some(revision) = self.records.commit(transaction).await? {
-                    break (revision, Position { epoch: version.epoch, number });
-                }
-            }
+            Some(live) => live.version.next(live.newest() + 1, spec),
+            None => SiteVersion::first(actor.tenant.clone(), crate::random_number()?, spec),
         };
-        Ok(Purged { position, receipt: self.applied(revision).await })
+        let follows = live.value.as_ref().map(|live| live.version.number);
+        version.made = Some(Made { time: now(), by: actor.name(), note: terms.note.clone(), follows });
+        let (version, id) = (Arc::new(self.trust.seal_secrets(version.clone())?), version.id());
+        let transaction = transaction.unless_changed(live).put(&records::version(&id, version.number), &version)?;
+        Ok((transaction.delete(records::version(&id, version.number.saturating_sub(RETAINED_VERSIONS))), version))
     }
 
-    pub(crate) async fn delete_site(&self, id: &SiteId) -> Outcome<Receipt> {
-        loop {
-            let (live, _) = self.live_site(id).await?;
-            let transaction = (Transaction::default().unless_changed(&live))
-                .delete(records::site(id))
-                .delete(records::last_purge(id))
-                .delete_prefix(records::purges(id))
+    pub(crate) async fn live_site(&self, id: &SiteId) -> Outcome<(Read<LiveSite>, LiveSite)> {
+        let read = self.records.get(&records::site(id)).await?;
+        let live = read.value.clone().ok_or_else(|| no_site(id))?;
+        Ok((read, live))
+    }
+
+    /// With its canary, its previews and its certificates.
+    pub(crate) async fn delete_site(&self, actor: &Actor, id: &SiteId, terms: Terms) -> Outcome<Receipt> {
+        let plan = || async {
+            let (read, _) = self.live_site(id).await?;
+            terms.check(&read)?;
+            let transaction = (self.claiming(Transaction::default().unless_changed(&read)).await?.retire(id))
                 .delete_prefix(records::versions(id))
-                .put(&records::host_claims(), &())?;
-            if let Some(revision) = self.records.commit(transaction).await? {
-                return Ok(self.applied(revision).await);
-            }
-        }
+                .delete(records::rollout(id))
+                .delete_prefix(records::item(&Item::certificates_of(&Holder::Site(id.clone()))).0);
+            let view = self.mirror.view();
+            view.fleet
+                .branches_of(id)
+                .fold(transaction, |transaction, (branch, _)| transaction.retire(branch))
+                .doing(format!("deleted site {}", id.name), ())
+        };
+        let (revision, ()) = self.change(actor, plan).await?;
+        Ok(self.applied(revision).await)
     }
 
-    async fn applied(&self, revision: Revision) -> Receipt {
-        self.receipt(Goal { revision, loads: None, patience: APPLY_PATIENCE }).await
+    pub(crate) async fn applied(&self, revision: Revision) -> Receipt {
+        self.receipt(Goal { revision, loads: &[], patience: APPLY_PATIENCE }).await
+    }
+
+    pub(crate) async fn loaded(&self, revision: Revision, loads: &[(&SiteId, u64)]) -> Receipt {
+        self.receipt(Goal { revision, loads, patience: LOAD_PATIENCE }).await
     }
 
     async fn receipt(&self, goal: Goal<'_>) -> Receipt {
-        self.mirror.reach(goal.revision).await;
         let nodes = self.mirror.view().fleet.nodes.keys().cloned().collect();
         self.presence.receipt(nodes, goal).await
     }
 
-    /// Looks at every site once a day.
-    pub(crate) async fn renew_certificates(self: Arc<Self>) {
-        loop {
-            let sites: Vec<_> = self.mirror.view().fleet.sites.keys().cloned().collect();
-            for site in sites {
-                if let Err(error) = self.renew_certificate(&site).await {
-                    tracing::error!("cannot renew the certificate of site {site}: {error:#}");
-                }
+    /// Those from the fleet's own authority.
+    pub(crate) async fn renew_fleet_certificates(&self) -> Result<()> {
+        let due: Vec<_> = self
+            .mirror
+            .view()
+            .expiries
+            .iter()
+            .filter(|(_, ends)| **ends < now() + RENEW_WITHIN_SECONDS)
+            .map(|(id, _)| id.clone())
+            .collect();
+        for id in due {
+            let read = self.records.get(&records::site(&id)).await?;
+            if let Some(live) = read.value.clone().filter(is_due) {
+                let renewed = LiveSite { certificate: Some(self.trust.issue_site(&live.version)?), ..live };
+                self.records
+                    .commit(Transaction::default().unless_changed(&read).put(&records::site(&id), &renewed)?)
+                    .await?;
             }
-            tokio::time::sleep(Duration::from_secs(86_400)).await;
-        }
-    }
-
-    async fn renew_certificate(&self, id: &SiteId) -> Result<()> {
-        let live = self.records.get(&records::site(id)).await?;
-        if let Some(LiveSite { version, .. }) = live.value.as_ref().filter(|live| is_due(live)) {
-            let renewed = LiveSite { version: version.clone(), certificate: self.trust.issue_site(id, &version.spec)? };
-            self.records
-                .commit(Transaction::default().unless_changed(&live).put(&records::site(id), &renewed)?)
-                .await?;
         }
         Ok(())
     }

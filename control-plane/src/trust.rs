@@ -11,7 +11,8 @@ use rcgen::{
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use selvedge_link::{Caller, new_key};
-use selvedge_model::{Digest, KeyedCertificate, SiteId, SiteSpec, SiteVersion};
+use selvedge_model::values::Secret;
+use selvedge_model::{Digest, Item, KeyedCertificate, SiteId, SiteVersion};
 use time::{Duration, OffsetDateTime};
 
 use crate::records::{self, Records, StoredCertificate, StoredTrust};
@@ -19,14 +20,13 @@ use crate::seal::MasterKey;
 use crate::state::Transaction;
 
 const ROOT_LIFE: Duration = Duration::days(20 * 365);
-const NODE_LIFE: Duration = Duration::days(10 * 365);
 /// Apple's systems refuse a server certificate that is valid for more than 825 days, whoever signed it.
 const SERVER_LIFE: Duration = Duration::days(800);
 
 pub(crate) struct Trust {
     pub nodes: Root,
     pub sites: Root,
-    master: MasterKey,
+    pub master: MasterKey,
 }
 
 pub(crate) struct Root {
@@ -43,10 +43,8 @@ impl Trust {
                 MasterKey::create(&own_key)?;
             }
             let master = MasterKey::read(master_key.unwrap_or(&own_key))?;
-            if let Some(StoredTrust { fleet, nodes, sites }) = found.value {
-                let (nodes, sites) =
-                    (Root::open(&master, "nodes", fleet, nodes)?, Root::open(&master, "sites", fleet, sites)?);
-                return Ok(Self { nodes, sites, master });
+            if let Some(stored) = found.value {
+                return Self::open(master, stored);
             }
             let fleet = crate::random_number()?;
             let (nodes, sites) = (Root::create(&master, "nodes", fleet)?, Root::create(&master, "sites", fleet)?);
@@ -55,29 +53,52 @@ impl Trust {
         }
     }
 
-    pub fn issue_site(&self, site: &SiteId, spec: &SiteSpec) -> Result<StoredCertificate> {
-        let (pem, expires) = self.sites.issue_server(spec.hosts.iter().map(ToString::to_string).collect())?;
+    pub fn open(master: MasterKey, StoredTrust { fleet, nodes, sites }: StoredTrust) -> Result<Self> {
+        Ok(Self {
+            nodes: Root::open(&master, "nodes", fleet, nodes)?,
+            sites: Root::open(&master, "sites", fleet, sites)?,
+            master,
+        })
+    }
+
+    pub fn issue_site(&self, site: &SiteVersion) -> Result<StoredCertificate> {
+        let (pem, expires) = self.sites.issue_server(site.hosts().iter().map(ToString::to_string).collect())?;
         Ok(StoredCertificate {
             certificate: pem.certificate,
-            key: self.master.seal(&site.to_string(), &pem.key)?,
+            key: self.master.seal(&site.id().to_string(), &pem.key)?,
             expires,
         })
     }
 
-    pub fn seal_secrets(&self, mut version: SiteVersion) -> Result<SiteVersion> {
-        let site = version.id().to_string();
-        for secret in version.spec.secrets_mut() {
-            secret.0 = serde_json::to_string(&self.master.seal(&site, &secret.0)?)?;
+    fn seal_all<'a>(&self, purpose: &str, secrets: impl IntoIterator<Item = &'a mut Secret>) -> Result<()> {
+        for secret in secrets {
+            secret.0 = serde_json::to_string(&self.master.seal(purpose, &secret.0)?)?;
         }
-        Ok(version)
+        Ok(())
+    }
+
+    fn open_all<'a>(&self, purpose: &str, secrets: impl IntoIterator<Item = &'a mut Secret>) -> Result<()> {
+        for secret in secrets {
+            secret.0 = self.master.open(purpose, &serde_json::from_str(&secret.0)?)?;
+        }
+        Ok(())
+    }
+
+    /// They open for any version of the site, since a canary becomes one.
+    pub fn seal_secrets(&self, mut version: SiteVersion) -> Result<SiteVersion> {
+        self.seal_all(&version.id().with_branch(None).to_string(), version.spec.secrets_mut()).map(|()| version)
     }
 
     pub fn open_secrets(&self, mut version: SiteVersion) -> Result<SiteVersion> {
-        let site = version.id().to_string();
-        for secret in version.spec.secrets_mut() {
-            secret.0 = self.master.open(&site, &serde_json::from_str(&secret.0)?)?;
-        }
-        Ok(version)
+        self.open_all(&version.id().with_branch(None).to_string(), version.spec.secrets_mut()).map(|()| version)
+    }
+
+    pub fn seal_item(&self, mut item: Item) -> Result<Item> {
+        self.seal_all(&format!("item {}", item.key()), item.secrets_mut()).map(|()| item)
+    }
+
+    pub fn open_item(&self, mut item: Item) -> Result<Item> {
+        self.open_all(&format!("item {}", item.key()), item.secrets_mut()).map(|()| item)
     }
 
     pub fn open_site(&self, site: &SiteId, stored: StoredCertificate) -> Result<KeyedCertificate> {
@@ -138,9 +159,10 @@ impl Root {
         Ok((KeyedCertificate { certificate, key: key.serialize_pem() }, expires))
     }
 
-    pub fn issue_node(&self, node: &Caller, public_key: &[u8]) -> Result<String> {
-        let params = params(node.name.as_str(), node.certificate_names(), NODE_LIFE)?;
-        self.sign(params, &P256Point(public_key), &[Purpose::ServerAuth, Purpose::ClientAuth])
+    pub fn issue_node(&self, node: &Caller, seconds: u32) -> Result<String> {
+        let params =
+            params(node.name.as_str(), node.certificate_names(), Duration::DAY + Duration::seconds(seconds.into()))?;
+        self.sign(params, &P256Point(&node.key), &[Purpose::ServerAuth, Purpose::ClientAuth])
     }
 }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use selvedge_link::{Directory, Peer, Peers, Plugins, Subscriber, Switch};
-use selvedge_model::{Counts, Deployment, Fleet, Role, SiteId};
+use selvedge_model::{Deployment, Fleet, Report, Role, SiteId};
 use selvedge_net::PerCore;
 
 use crate::answer::{Authority, Edge, Transport};
@@ -48,7 +48,16 @@ impl Authority for Dns {
             let healthy = peer.serves(&site);
             peer.node.public.iter().map(|&address| Edge { address, healthy }).collect::<Vec<_>>()
         };
-        Some(self.edges.load().iter().flat_map(|peer| addresses(peer)).collect())
+        // If all are drained, they are still better than none.
+        let edges = self.edges.load();
+        let all_drained = edges.iter().all(|peer| peer.node.settings.drained);
+        Some(
+            edges
+                .iter()
+                .filter(|peer| all_drained || !peer.node.settings.drained)
+                .flat_map(|peer| addresses(peer))
+                .collect(),
+        )
     }
 }
 
@@ -60,14 +69,14 @@ impl Subscriber for Dns {
 
     async fn prepare(&self, deployment: &Deployment, _: &Plugins) -> Result<Switch> {
         let (sites, site) = (self.sites.clone(), deployment.site.clone());
-        Ok(Box::new(move || sites.insert(site.id(), &site.spec.hosts, site.id())))
+        Ok(Box::new(move || sites.insert(site.id(), site.hosts(), site.id())))
     }
 
     fn remove(&self, site: &SiteId) {
         self.sites.remove(site);
     }
 
-    fn count(&self, counts: &mut Counts) {
-        counts.dns_queries += self.queries.iter().map(|queries| queries.load(Relaxed)).sum::<u64>();
+    fn report(&self, report: &mut Report) {
+        report.counts.dns_queries += self.queries.iter().map(|queries| queries.load(Relaxed)).sum::<u64>();
     }
 }

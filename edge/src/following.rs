@@ -1,19 +1,24 @@
 //! How the fleet's configuration reaches an edge.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use selvedge_link::{Plugins, Subscriber, Switch};
-use selvedge_model::{Counts, Deployment, Fleet, SiteId};
+use selvedge_model::{Deployment, Fleet, Item, Report, SiteId};
+use selvedge_net::tls::LazyKey;
 use selvedge_origin_shield::Tiers;
 
 use crate::Edge;
+use crate::rollout::Part;
 use crate::site::{Programs, Site};
 
 pub(crate) struct Following {
     pub edge: Arc<Edge>,
     pub tiers: Arc<Tiers>,
+    pub on_trial: Arc<Mutex<BTreeSet<SiteId>>>,
 }
 
 #[async_trait]
@@ -31,19 +36,40 @@ impl Subscriber for Following {
             programs.insert(spec.wasm, program.with_context(|| format!("plugin {name}"))?);
         }
         let source = |index| upstreams.routes.get(index).cloned().flatten().map(|route| route as _);
-        let mut site = Site::new(host, upstreams.clone(), &programs, source)?;
-        let pem = deployment.certificate.as_ref().context("it came without a certificate")?;
-        site.certificate =
-            Some(selvedge_net::tls::certified_key(&pem.certificate, &pem.key).map_err(|error| anyhow!(error))?);
-        let sites = self.edge.sites.clone();
-        Ok(Box::new(move || sites.insert(version.id(), &version.spec.hosts, site)))
+        let mut site = Site::new(&self.edge, upstreams.clone(), &programs, source)?;
+        site.certificate = deployment.certificate.as_ref().map(|pem| LazyKey::new(&pem.certificate, &pem.key));
+        site.part = Part::of(deployment, host).map(Box::new);
+        let (sites, on_trial, has_trial) = (self.edge.sites.clone(), self.on_trial.clone(), deployment.trial.is_some());
+        Ok(Box::new(move || {
+            _ = if has_trial { on_trial.lock().insert(version.id()) } else { on_trial.lock().remove(&version.id()) };
+            sites.insert(version.id(), version.hosts(), site);
+        }))
     }
 
     fn remove(&self, site: &SiteId) {
+        self.on_trial.lock().remove(site);
         self.edge.sites.remove(site);
     }
 
-    fn count(&self, counts: &mut Counts) {
-        self.edge.counters.add_to(counts);
+    fn item_changed(&self, item: &Item, is_gone: bool) {
+        match item {
+            Item::Tenant(tenant) => self.edge.gates.update(tenant, is_gone),
+            Item::Tickets(tickets) if !is_gone => {
+                self.edge.tickets.share(tickets.made, tickets.keys.iter().map(|key| key.0.as_bytes()))
+            }
+            _ => self.edge.certificates.update(item, is_gone),
+        }
+    }
+
+    fn report(&self, report: &mut Report) {
+        let edge = &self.edge;
+        edge.counters.add_to(&mut report.counts);
+        report.transfer = edge.gates.take_transfer();
+        report.trials = self
+            .on_trial
+            .lock()
+            .iter()
+            .filter_map(|id| edge.sites.get(id)?.part.as_ref()?.report(&edge.plugins))
+            .collect();
     }
 }

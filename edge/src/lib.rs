@@ -9,11 +9,13 @@ mod made;
 mod pipeline;
 mod produce;
 mod profile;
+mod rollout;
 mod route;
 mod rules;
 mod site;
 mod subrequest;
 mod surroundings;
+mod tenants;
 mod transform;
 mod writes;
 
@@ -26,11 +28,11 @@ use ipnet::IpNet;
 use selvedge_cache::{Cache, Source};
 use selvedge_link::{Directory, Subscriber};
 use selvedge_model::{Name, SiteVersion};
-use selvedge_net::{Audience, BindError, Drain, Geo, Interim, Listener, Request, Response, Service, Workers};
+use selvedge_net::{Audience, BindError, Drain, Geo, Interim, Listener, Request, Response, Service, Tickets, Workers};
 use selvedge_origin_shield::{Counters, Tiers, Upstreams};
 use selvedge_plugin_host::Host;
 
-use crate::certificates::BySni;
+use crate::certificates::{BySni, Certificates};
 use crate::following::Following;
 use crate::pipeline::Visitor;
 pub use crate::site::Programs;
@@ -41,6 +43,9 @@ pub struct Edge {
     sites: Arc<Directory<Site>>,
     cache: Arc<Cache>,
     counters: Counters,
+    gates: tenants::Gates,
+    certificates: Certificates,
+    tickets: Arc<Tickets>,
     place: Place,
     rate_limits: rules::RateLimits,
     trusted_proxies: ArcSwap<Vec<IpNet>>,
@@ -75,29 +80,33 @@ impl Listeners {
 }
 
 impl Edge {
-    pub fn new(cache: Arc<Cache>, plugins: Arc<Host>, place: Place) -> Arc<Self> {
-        let (sites, counters, trusted_proxies) = Default::default();
-        Arc::new(Self {
+    pub fn new(cache: Arc<Cache>, plugins: Arc<Host>, place: Place) -> Result<Arc<Self>> {
+        let (sites, counters, gates, certificates, trusted_proxies) = Default::default();
+        let (tickets, rate_limits) = (Tickets::new()?, rules::RateLimits::new());
+        Ok(Arc::new(Self {
             plugins,
             sites,
             cache,
             counters,
+            gates,
+            certificates,
+            tickets,
             place,
-            rate_limits: rules::RateLimits::new(),
+            rate_limits,
             trusted_proxies,
-        })
+        }))
     }
 
     /// Has it serve the fleet's sites.
     pub fn subscriber(self: &Arc<Self>, tiers: Arc<Tiers>) -> Arc<dyn Subscriber> {
-        Arc::new(Following { edge: self.clone(), tiers })
+        Arc::new(Following { edge: self.clone(), tiers, on_trial: Arc::default() })
     }
 
     /// Has it serve a site with `outside` in place of every origin and other server.
     pub fn rehearse(&self, version: SiteVersion, programs: &Programs, outside: &Arc<dyn Source>) -> Result<()> {
         let version = Arc::new(version);
         let upstreams = Arc::new(Upstreams::detached(&version, Arc::default()));
-        let site = Site::new(&self.plugins, upstreams, programs, |_| Some(outside.clone()))?;
+        let site = Site::new(self, upstreams, programs, |_| Some(outside.clone()))?;
         self.sites.insert(version.id(), &version.spec.hosts, site);
         Ok(())
     }
@@ -109,7 +118,10 @@ impl Edge {
     }
 
     pub fn serve(self: &Arc<Self>, listeners: Vec<Listeners>, workers: &Workers, drain: &Drain) -> Result<()> {
-        let tls = selvedge_net::tls::public_server(Arc::new(BySni(self.sites.clone())))?;
+        let mut tls = selvedge_net::tls::public_server(Arc::new(BySni(self.clone())))?;
+        (tls.ticketer, tls.session_storage) =
+            (self.tickets.clone(), Arc::new(rustls::server::NoServerSessionStorage {}));
+        let tls = Arc::new(tls);
         for Listeners { http, https } in listeners {
             let edge = self.clone();
             http.accept(workers, drain, move |stream, peer, drain| {

@@ -1,11 +1,13 @@
 //! A request at the edge, from its head to its response.
 
 use std::net::IpAddr;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use http::header::CONTENT_LENGTH;
 use http::{HeaderValue, Method, StatusCode};
 use selvedge_cache::{Outcome, Served};
+use selvedge_model::challenge_token;
 use selvedge_net::tunnel::{self, WebSocket};
 use selvedge_net::{Body, Interim, Refusal, Request, Response, Service, Trace, fields};
 use selvedge_plugin_host::{FilterRun, Visit};
@@ -59,21 +61,22 @@ impl Visitor {
     async fn serve(&self, request: Request, interim: &Interim) -> Result<(Response, Outcome), Refusal> {
         // Match the site and its rules.
         let (head, body) = request.into_parts();
-        let visit = admit::visit(head, self.https, self.address, &self.edge.trusted_proxies.load())?;
-        let site = self
-            .edge
-            .sites
-            .find(visit.host())
-            .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "No site has this host."))?;
-        Trace::note(&visit.head, || {
-            format!("site {}, version {}", site.upstreams.version.spec.name, site.upstreams.version.number)
-        });
-        if site.upstreams.version.spec.https_redirect && !visit.https {
-            return Ok((admit::redirect_to_https(&visit, self.edge.place.ports.https)?, Outcome::Passed));
+        let mut visit = admit::visit(head, self.https, self.address, &self.edge.trusted_proxies.load())?;
+        let mut site = match self.find_site(&visit) {
+            ControlFlow::Continue(site) => site,
+            ControlFlow::Break(response) => return response.map(|response| (response, Outcome::Passed)),
+        };
+        if let Some(canary) = site.part.as_ref().map(|part| part.receive(&self.edge, &mut visit)).transpose()?.flatten()
+        {
+            site = canary;
         }
+        Trace::note(&visit.head, || {
+            let version = &site.upstreams.version;
+            let branch = version.branch.as_ref().map(|branch| format!(" ({})", branch.label())).unwrap_or_default();
+            format!("site {}, version {}{branch}", version.spec.name, version.number)
+        });
         let rules = Matched::find(&site.upstreams, &visit)?;
-        let may_change_others = !visit.head.method.is_safe() && !site.upstreams.version.spec.rules.is_empty();
-        let readers = if may_change_others { writes::readers(&self.edge, &site, &visit) } else { Vec::new() };
+        let readers = if visit.head.method.is_safe() { Vec::new() } else { writes::readers(&self.edge, &site, &visit) };
         let mut passage = Passage { visitor: self, site: &site, rules, visit, interim, order: None };
 
         // Admit, filter, look up or produce, and filter again.
@@ -90,12 +93,36 @@ impl Visitor {
         if !rules.is_empty() {
             rules.change_response(&mut served.response);
         }
-        Ok(match served.deliver(&visit.head, rules.compress()) {
-            (response, None) => (response, outcome),
+        let mut response = match served.deliver(&visit.head, rules.compress()) {
+            (response, None) => response,
             (response, Some(compression)) => {
-                (Box::pin(compression.apply(&self.edge.cache, key, &visit.head, response)).await, outcome)
+                Box::pin(compression.apply(&self.edge.cache, key, &visit.head, response)).await
             }
-        })
+        };
+        site.part.as_ref().inspect(|part| part.send(&mut response, outcome));
+        if visit.head.method != Method::HEAD {
+            site.gate.count(response.body_mut());
+        }
+        Ok((response, outcome))
+    }
+
+    /// Otherwise the answer to a request that gets no further.
+    #[inline]
+    fn find_site(&self, visit: &Visit) -> ControlFlow<Result<Response, Refusal>, Arc<Site>> {
+        if let Some(answer) = self.edge.certificates.answer(visit) {
+            return ControlFlow::Break(Ok(answer));
+        }
+        let Some(site) = self.edge.sites.find(visit.host()) else {
+            return ControlFlow::Break(Err(Refusal::new(StatusCode::NOT_FOUND, "No site has this host.")));
+        };
+        if let Some(refusal) = site.gate.refusal() {
+            return ControlFlow::Break(Ok(refusal));
+        }
+        // An origin may be getting a certificate of its own.
+        if !visit.https && site.upstreams.version.spec.https_redirect && challenge_token(visit.target()).is_none() {
+            return ControlFlow::Break(admit::redirect_to_https(visit, self.edge.place.ports.https));
+        }
+        ControlFlow::Continue(site)
     }
 }
 

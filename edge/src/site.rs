@@ -8,19 +8,24 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
-use rustls::sign::CertifiedKey;
 use selvedge_cache::{Scope, Served, Source};
 use selvedge_model::{Destination, Digest, Name, PluginSpec, Producer, ProfileField, RoutePath, Server, SiteVersion};
+use selvedge_net::tls::LazyKey;
 use selvedge_net::{Refusal, Response, Trace};
 use selvedge_origin_shield::Upstreams;
-use selvedge_plugin_host::{Host, Plugin, Program};
+use selvedge_plugin_host::{Plugin, Program};
 
+use crate::rollout::Part;
 use crate::route::{Maker, Route, Stage};
-use crate::rules;
+use crate::tenants::Gate;
+use crate::{Edge, rules};
 
 pub(crate) struct Site {
     pub upstreams: Arc<Upstreams>,
-    pub certificate: Option<Arc<CertifiedKey>>,
+    /// From the fleet's own authority.
+    pub certificate: Option<LazyKey>,
+    pub gate: Arc<Gate>,
+    pub part: Option<Box<Part>>,
     /// What this site adds to `CDN-Loop`.
     pub loop_mark: HeaderValue,
     /// For plugins' requests.
@@ -69,7 +74,7 @@ fn reach(site: &SiteVersion) -> Result<Digest> {
 impl Site {
     /// `source` is given a place among the site's destinations.
     pub fn new(
-        host: &Host,
+        edge: &Edge,
         upstreams: Arc<Upstreams>,
         programs: &Programs,
         source: impl Fn(usize) -> Option<Arc<dyn Source>>,
@@ -78,7 +83,7 @@ impl Site {
         for (name, spec) in &site.spec.plugins {
             let program = programs.get(&spec.wasm).context("a plugin is missing")?.clone();
             let profile = spec.profile.iter().filter_map(|name| Some((name.clone(), site.spec.profile_field(name)?)));
-            let plugin = Arc::new(Plugin::new(host, program, &site.id(), name, spec));
+            let plugin = Arc::new(Plugin::new(&edge.plugins, program, &site.id(), name, spec));
             plugins.insert(name, Arc::new(Installed { plugin, profile: profile.collect() }));
         }
         let plugin = |name| plugins.get(name).cloned().with_context(|| format!("there is no plugin {name}"));
@@ -116,6 +121,8 @@ impl Site {
         }
         Ok(Self {
             certificate: None,
+            gate: edge.gates.of(&site.tenant),
+            part: None,
             loop_mark: format!("selvedge-{:x}", site.epoch).try_into()?,
             error_page: site.spec.error_page.clone().map(Bytes::from),
             upstreams,

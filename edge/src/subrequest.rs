@@ -10,7 +10,7 @@ use http::header::{HOST, VIA};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use selvedge_cache::{Fetch, Key, Policy, Served, Tier};
-use selvedge_model::Server;
+use selvedge_model::{Digest, Server};
 use selvedge_net::{Body, Refusal, Request, Response, Trace, fields};
 use selvedge_plugin_host::{FetchError, Visit};
 
@@ -37,6 +37,30 @@ enum Way<'a> {
 
 fn looping(reason: &'static str) -> Refusal {
     Refusal::new(StatusCode::LOOP_DETECTED, reason)
+}
+
+/// For the cache key: the fields that a visitor's request would not have. They may hold a secret, and what is fetched
+/// with one is not for whoever asks without it.
+fn special_fields(head: &Parts) -> Vec<u8> {
+    const NAMES: [&str; 10] = [
+        "accept",
+        "cache-control",
+        "dnt",
+        "origin",
+        "pragma",
+        "priority",
+        "range",
+        "referer",
+        "upgrade-insecure-requests",
+        "user-agent",
+    ];
+    const FAMILIES: [&str; 6] = ["accept-", "content-", "if-", "sec-", "trace", "x-forwarded-"];
+    let is_ordinary = |name: &str| NAMES.contains(&name) || FAMILIES.iter().any(|family| name.starts_with(family));
+    let special = head.headers.iter().filter(|(name, _)| !is_ordinary(name.as_str()));
+    let mut lines: Vec<_> =
+        special.map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat()).collect();
+    lines.sort_unstable();
+    if lines.is_empty() { Vec::new() } else { format!("\rfields {}", Digest::of(lines.concat())).into() }
 }
 
 impl Call {
@@ -102,13 +126,14 @@ impl Call {
         let host = head.uri.host().unwrap_or_default().to_ascii_lowercase();
         let authority = port.map_or(host.clone(), |port| format!("{host}:{port}"));
         admit::root(&mut head)?;
+        let part = [b"\rdirect".as_slice(), &special_fields(&head)].concat();
         fields::strip(&mut head.headers, fields::is_internal);
         fields::set(&mut head.headers, HOST, authority.as_str().try_into().ok());
         head.headers.insert(CDN_LOOP, site.loop_mark.clone());
         let (policy, target) =
             (&site.upstreams.default_policy, head.uri.path_and_query().map_or("/", |it| it.as_str()));
         // The part keeps it from what visitors are served, should the server's name be one of the site's too.
-        let key = outlet.scope.key(policy, b"\rdirect", https, &authority, target);
+        let key = outlet.scope.key(policy, &part, https, &authority, target);
         let served = self.through(outlet, policy, &key, &head, body).await?;
         Ok((head, key, served))
     }
@@ -116,7 +141,8 @@ impl Call {
     async fn to_site(&self, origin: Option<&Outlet>, head: Parts, body: Body) -> Result<(Parts, Key, Served), Refusal> {
         let parent @ Caller { edge, site, .. } = &self.job.caller;
         let https = head.uri.scheme_str() == Some("https");
-        let mut visit = admit::visit(head, https, parent.client, &[])?;
+        let (special, mut visit) = (special_fields(&head), admit::visit(head, https, parent.client, &[])?);
+        visit.keyed.extend(special);
         if origin.is_some() {
             (visit.authority, visit.https) = (parent.authority.clone(), parent.https);
         }

@@ -1,4 +1,5 @@
-//! What a write makes out of date, when a site's rules give a GET of its URL another key than the write has.
+//! What a write makes out of date, besides its own key: a site's rules may give a GET of its URL another one, and a
+//! canary has a cache of its own.
 
 use http::{HeaderMap, Method};
 use selvedge_cache::Fetch;
@@ -10,8 +11,14 @@ use crate::profile::Known;
 use crate::rules::Matched;
 use crate::site::Site;
 
-/// How the writer would read the URL, and how a stranger would.
 pub(crate) fn readers(edge: &Edge, site: &Site, write: &Visit) -> Vec<Fetch> {
+    let other = site.part.as_ref().and_then(|part| part.other(edge));
+    let own = Some(site).filter(|site| !site.upstreams.version.spec.rules.is_empty());
+    own.into_iter().chain(other.as_deref()).flat_map(|site| readers_of(edge, site, write)).collect()
+}
+
+/// How the writer would read the URL, and how a stranger would.
+fn readers_of(edge: &Edge, site: &Site, write: &Visit) -> Vec<Fetch> {
     let read = |headers: HeaderMap| {
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.uri, head.headers) = (Method::GET, write.head.uri.clone(), headers);

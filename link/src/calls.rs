@@ -35,10 +35,14 @@ pub enum Call {
     Relay,
     /// [`Explain`] to a DNS node or an edge, answered with its part of the story.
     Explain,
+    /// To a control node, answered with [`Joined`]: a new certificate for the caller's key.
+    Renew,
+    /// From one control node to another, answered with an endless stream of the reports that the other gets.
+    Presence,
 }
 
 impl Call {
-    const ALL: [Call; 9] = [
+    const ALL: [Call; 11] = [
         Call::Join,
         Call::Follow,
         Call::Report,
@@ -48,6 +52,8 @@ impl Call {
         Call::Invalidate,
         Call::Relay,
         Call::Explain,
+        Call::Renew,
+        Call::Presence,
     ];
 
     pub fn path(self) -> &'static str {
@@ -61,6 +67,8 @@ impl Call {
             Call::Invalidate => "/v1/invalidate",
             Call::Relay => "/v1/relay",
             Call::Explain => "/v1/explain",
+            Call::Renew => "/v1/renew",
+            Call::Presence => "/v1/presence",
         }
     }
 
@@ -71,13 +79,18 @@ impl Call {
         let is = |role| caller.is_some_and(|caller| caller.roles.has(role));
         let allowed = match call {
             Call::Join => true,
-            Call::Follow | Call::Report | Call::Health => caller.is_some(),
+            Call::Follow | Call::Report | Call::Health | Call::Renew => caller.is_some(),
             Call::Plugin | Call::Fill | Call::Invalidate => is(Role::Edge),
             Call::Relay => is(Role::Edge) || is(Role::Shield),
-            Call::Explain => is(Role::Control),
+            Call::Explain | Call::Presence => is(Role::Control),
         };
         allowed.then_some(call).ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this node may not make that call"))
     }
+}
+
+/// What a node that has been removed is told.
+pub fn removed() -> Refusal {
+    Refusal::new(StatusCode::GONE, "this node has been removed from the fleet")
 }
 
 #[derive(Serialize, Deserialize)]
@@ -122,4 +135,11 @@ pub enum Explain {
 pub struct Cursor {
     pub history: u64,
     pub revision: u64,
+}
+
+impl Cursor {
+    /// Whether it has all that `other` has.
+    pub fn covers(self, other: Self) -> bool {
+        self.history == other.history && self.revision >= other.revision
+    }
 }

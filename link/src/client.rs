@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Method, Uri};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -18,14 +20,17 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
 
-use crate::LinkTls;
 use crate::calls::{Call, SILENCE};
 use crate::identity::{node_name, role_name};
+use crate::{Caller, LinkTls};
 
 /// One connection to one node, opened on first use and again after it has broken.
 pub struct Channel {
     tls: Arc<ClientConfig>,
+    fleet: Option<LinkTls>,
     address: SocketAddr,
     /// What the other end's certificate must say.
     expected: String,
@@ -35,11 +40,22 @@ pub struct Channel {
 
 impl Channel {
     pub fn to_node(tls: &LinkTls, node: &Node) -> Self {
-        Self { expected: node_name(&node.name), ..Self::to_control(tls.client.clone(), node.link) }
+        Self { expected: node_name(&node.name), ..Self::to_control(tls, node.link) }
     }
 
-    pub(crate) fn to_control(tls: Arc<ClientConfig>, address: SocketAddr) -> Self {
-        Self { tls, address, expected: role_name(Role::Control), sender: Mutex::default(), failed: None.into() }
+    pub(crate) fn to_control(tls: &LinkTls, address: SocketAddr) -> Self {
+        Self { fleet: Some(tls.clone()), ..Self::for_joining(tls.client.clone(), address) }
+    }
+
+    pub(crate) fn for_joining(tls: Arc<ClientConfig>, address: SocketAddr) -> Self {
+        Self {
+            tls,
+            fleet: None,
+            address,
+            expected: role_name(Role::Control),
+            sender: Mutex::default(),
+            failed: None.into(),
+        }
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -73,6 +89,18 @@ impl Channel {
         Ok(serde_json::from_slice(&answer)?)
     }
 
+    /// A call that is answered with an endless stream of JSON, one document a line. It fails when that falls silent.
+    pub async fn lines<T: DeserializeOwned, B: Serialize>(
+        &self,
+        call: Call,
+        body: &B,
+    ) -> Result<impl Stream<Item = Result<T>> + use<T, B>> {
+        let body = tokio::time::timeout(SILENCE * 4, self.post(call, body)).await.context("no answer")??;
+        let bytes = Body::impatient(body, SILENCE).into_data_stream().map_err(std::io::Error::other);
+        let lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(1 << 30));
+        Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
+    }
+
     /// Sends a request, and turns a refusal into an error that is a [`Refusal`].
     pub(crate) async fn call(&self, request: Request) -> Result<Incoming> {
         let (head, body) = self.send(request).await?.into_parts();
@@ -101,6 +129,10 @@ impl Channel {
         tcp.set_nodelay(true)?;
         let name = ServerName::try_from(self.expected.clone())?;
         let stream = TlsConnector::from(self.tls.clone()).connect(name, tcp).await?;
+        let other = stream.get_ref().1.peer_certificates().and_then(|chain| Caller::of(chain.first()?));
+        let is_removed =
+            self.fleet.as_ref().zip(other).is_some_and(|(fleet, other)| fleet.is_revoked(&other.key_digest()));
+        ensure!(!is_removed, "it has been removed from the fleet");
         // The connection's window is the largest that HTTP/2 allows, so that stalled streams do not stall the rest.
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())

@@ -5,23 +5,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use http_body_util::BodyExt;
+use futures_util::Stream;
 use parking_lot::Mutex;
 use selvedge_model::{Digest, Fleet, Name, PluginLimits, Report, Role, Update};
 use selvedge_net::Body;
+use tokio::sync::Notify;
 use tokio::time::timeout;
-use tokio_util::codec::{FramedRead, LinesCodec};
-use tokio_util::io::StreamReader;
 
-use crate::calls::{Call, Follow, SILENCE};
+use crate::calls::{Call, Follow, Joined, SILENCE};
 use crate::{Channel, LinkTls};
 
 pub struct Control {
-    tls: LinkTls,
+    pub(crate) tls: LinkTls,
     /// Where the node joined.
     first_known: Vec<SocketAddr>,
     route: Mutex<Route>,
+    connected: Notify,
 }
 
 #[derive(Default)]
@@ -33,7 +32,12 @@ struct Route {
 
 impl Control {
     pub fn new(tls: LinkTls, first_known: Vec<SocketAddr>) -> Self {
-        Self { tls, route: Mutex::new(Route { addresses: first_known.clone(), ..Route::default() }), first_known }
+        Self {
+            tls,
+            route: Mutex::new(Route { addresses: first_known.clone(), ..Route::default() }),
+            first_known,
+            connected: Notify::new(),
+        }
     }
 
     pub(crate) fn learn_from(&self, fleet: &Fleet) {
@@ -47,29 +51,40 @@ impl Control {
     }
 
     /// Connects to the next control node in turn. The stream fails when that falls silent.
-    pub(crate) async fn follow(&self, request: &Follow) -> Result<impl Stream<Item = Result<Update>> + use<>> {
+    pub async fn follow(&self, request: &Follow) -> Result<impl Stream<Item = Result<Update>> + use<>> {
         let address = {
             let mut route = self.route.lock();
             route.current = None;
             route.attempts += 1;
             *route.addresses.iter().cycle().nth(route.attempts - 1).context("no control node is known")?
         };
-        let channel = Arc::new(Channel::to_control(self.tls.client.clone(), address));
-        let answer = timeout(SILENCE * 2, channel.post(Call::Follow, request)).await.context("no answer").flatten();
-        let body = answer.with_context(|| format!("control node {address}"))?;
+        let channel = Arc::new(Channel::to_control(&self.tls, address));
+        let updates = channel.lines(Call::Follow, request).await.with_context(|| format!("control node {address}"))?;
         self.route.lock().current = Some(channel);
-        let bytes = Body::impatient(body, SILENCE).into_data_stream().map_err(std::io::Error::other);
-        let lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(1 << 30));
-        Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
+        self.connected.notify_one();
+        Ok(updates)
     }
 
-    pub(crate) async fn report(&self, report: &Report) -> Result<()> {
+    /// Returns when it has connected anew. Only one caller is told.
+    pub(crate) async fn connects(&self) {
+        self.connected.notified().await;
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.current().is_ok()
+    }
+
+    pub async fn report(&self, report: &Report) -> Result<()> {
         timeout(SILENCE, self.current()?.post(Call::Report, report)).await?.map(drop)
+    }
+
+    pub(crate) async fn renew(&self) -> Result<Joined> {
+        timeout(SILENCE, self.current()?.ask(Call::Renew, &())).await?
     }
 
     /// Uses a connection of its own, so that no purge waits behind the download.
     pub(crate) async fn plugin(&self, tenant: &Name, digest: Digest) -> Result<Bytes> {
-        let channel = Channel::to_control(self.tls.client.clone(), self.current()?.address());
+        let channel = Channel::to_control(&self.tls, self.current()?.address());
         let request = Channel::request(Call::Plugin, &format!("{tenant}/{digest}"), Body::empty())?;
         let body = Body::impatient(timeout(SILENCE * 15, channel.call(request)).await??, SILENCE * 5);
         let bytes = body.read(PluginLimits::MOST.wasm_bytes()).await.map_err(|error| anyhow!(error))?;

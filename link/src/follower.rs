@@ -7,14 +7,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use selvedge_model::{Change, Fleet, Report, Update};
+use http::StatusCode;
+use selvedge_model::{Change, Fleet, Item, Report, Update};
+use selvedge_net::Refusal;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, Interval, interval_at, sleep, timeout};
 
 use crate::calls::{Cursor, Follow, HEARTBEAT, SILENCE};
 use crate::loader::{Loader, Subscribers};
-use crate::{Control, LastGood, Peers, Plugins, Subscriber};
+use crate::reporter::send_reports;
+use crate::{Control, Identity, LastGood, LinkTls, Peers, Plugins, Subscriber};
 
 const CHORES: Duration = Duration::from_secs(15);
 
@@ -31,7 +34,16 @@ pub struct Follower {
     updates: mpsc::Receiver<Update>,
     report: watch::Sender<Report>,
     chores: Interval,
+    /// How long a node's certificate should last.
+    certificate_seconds: watch::Sender<u32>,
 }
+
+/// The control plane has said so.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this node has been removed from the fleet, and has erased what it knew of it: to return, it needs a new --join"
+)]
+pub struct Removed;
 
 impl Follower {
     /// Returns when the roles are ready to serve: up to date or, if no control node answers within two seconds, as
@@ -39,11 +51,13 @@ impl Follower {
     pub async fn start(
         dir: &Path,
         disk: LastGood,
-        control: Control,
+        identity: Identity,
+        tls: LinkTls,
         peers: Arc<Peers>,
         roles: Vec<Arc<dyn Subscriber>>,
     ) -> Result<Self> {
-        let (saved, control, subscribers) = (disk.load()?, Arc::new(control), Subscribers::from(roles));
+        let control = Arc::new(Control::new(tls, identity.controls.clone()));
+        let (saved, subscribers) = (disk.load()?, Subscribers::from(roles));
         let (sender, updates) = mpsc::channel(64);
         let report = watch::Sender::new(Report { software: env!("CARGO_PKG_VERSION").to_owned(), ..Report::default() });
         let mut follower = Self {
@@ -58,6 +72,7 @@ impl Follower {
             updates,
             report,
             chores: interval_at(Instant::now() + CHORES, CHORES),
+            certificate_seconds: watch::Sender::new(saved.fleet.settings.node_certificate_seconds),
         };
         follower.control.learn_from(&saved.fleet);
         let Self { control, peers, subscribers, report, .. } = &follower;
@@ -69,31 +84,36 @@ impl Follower {
         tokio::spawn(send_reports(control.clone(), peers.clone(), subscribers.clone(), report.subscribe()));
 
         let patience = if saved.cursor.is_some() { SILENCE } else { Duration::MAX };
-        let first = timeout(patience, follower.updates.recv()).await.ok().flatten();
+        let first =
+            timeout(patience, follower.updates.recv()).await.ok().map(|first| first.ok_or(Removed)).transpose()?;
         follower.apply(saved.fleet.describe());
         match first {
             Some(update) => follower.take(update).await,
             None => tracing::warn!("no control node answers, so this node starts from its last good configuration"),
         }
         while !follower.loader.loading.is_empty() {
-            follower.step().await;
+            follower.step().await?;
         }
+        let life = follower.certificate_seconds.subscribe();
+        tokio::spawn(crate::renewal::keep_renewing(dir.to_owned(), identity, follower.control.clone(), life));
         follower.peers.first_round().await;
         Ok(follower)
     }
 
     /// Tells the control plane that the node is serving, and follows it from then on.
-    pub async fn run(mut self) {
+    pub async fn run(mut self) -> Removed {
         self.report.send_modify(|report| report.serving = true);
         self.peers.own.send_replace(Some(self.loader.unserved()));
         loop {
-            self.step().await;
+            if let Err(removed) = self.step().await {
+                return removed;
+            }
         }
     }
 
-    async fn step(&mut self) {
+    async fn step(&mut self) -> Result<(), Removed> {
         tokio::select! {
-            Some(update) = self.updates.recv() => self.take(update).await,
+            update = self.updates.recv() => self.take(update.ok_or(Removed)?).await,
             loaded = self.loader.advance(&self.fleet) => {
                 if !loaded.is_empty() {
                     self.save(move |disk| disk.record_running(&loaded)).await;
@@ -106,6 +126,7 @@ impl Follower {
                 self.loader.retry_failed(&self.fleet);
             }
         }
+        Ok(())
     }
 
     async fn take(&mut self, update: Update) {
@@ -133,7 +154,11 @@ impl Follower {
         let mut fleet_changed = false;
         for change in changes {
             match &change {
-                Change::Settings(_) | Change::Node(_) => fleet_changed = true,
+                Change::Settings(_) | Change::Node(_) | Change::NodeRemoved(_) => fleet_changed = true,
+                Change::Item(item) => fleet_changed |= self.tell(item, false),
+                Change::ItemRemoved(key) => {
+                    fleet_changed |= self.fleet.items.get(key).is_some_and(|old| self.tell(old, true))
+                }
                 Change::Site(deployment) => self.loader.load(deployment.clone()),
                 Change::SiteRemoved(site) => self.loader.remove(site),
                 Change::Purge { site, number, purge } => {
@@ -143,10 +168,26 @@ impl Follower {
             self.fleet.apply(change);
         }
         if fleet_changed {
+            let seconds = self.fleet.settings.node_certificate_seconds;
+            self.certificate_seconds.send_if_modified(|known| std::mem::replace(known, seconds) != seconds);
             self.control.learn_from(&self.fleet);
             self.peers.learn_from(&self.fleet);
             self.subscribers.iter().for_each(|role| role.fleet_changed(&self.fleet));
         }
+    }
+
+    /// Says whether it changes what sites may reach.
+    fn tell(&self, item: &Item, is_gone: bool) -> bool {
+        self.subscribers.iter().for_each(|role| role.item_changed(item, is_gone));
+        match item {
+            Item::Revoked(key) => self.control.tls.revoke(*key, !is_gone),
+            Item::Tenant(new) => {
+                let tenants = self.fleet.tenant(&new.name).into_iter().chain([new]);
+                return tenants.flat_map(|tenant| &tenant.settings.allow_private).next().is_some();
+            }
+            _ => {}
+        }
+        false
     }
 
     async fn save(&mut self, write: impl FnOnce(&LastGood) -> Result<()> + Send + 'static) -> bool {
@@ -173,7 +214,7 @@ impl Follower {
     }
 }
 
-/// Passes on updates from whichever control node answers.
+/// Passes on updates from whichever control node answers, until one says that this node has been removed.
 async fn receive(control: Arc<Control>, mut request: Follow, updates: mpsc::Sender<Update>) {
     let mut failures = 0_u32;
     while !updates.is_closed() {
@@ -190,30 +231,16 @@ async fn receive(control: Arc<Control>, mut request: Follow, updates: mpsc::Send
             anyhow::Ok(())
         };
         let outcome = following.await;
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.downcast_ref().is_some_and(|it: &Refusal| it.status == StatusCode::GONE))
+        {
+            return;
+        }
         failures += 1;
         if let (Err(error), 2) = (outcome, failures) {
             tracing::warn!("cannot follow the control plane, and will keep trying: {error:#}");
         }
         sleep((Duration::from_millis(50) * failures).min(HEARTBEAT)).await;
-    }
-}
-
-async fn send_reports(
-    control: Arc<Control>,
-    peers: Arc<Peers>,
-    roles: Subscribers,
-    mut state: watch::Receiver<Report>,
-) {
-    let mut health = peers.changes();
-    loop {
-        let mut report = state.borrow_and_update().clone();
-        report.unreachable = peers.unreachable();
-        roles.iter().for_each(|role| role.count(&mut report.counts));
-        _ = control.report(&report).await;
-        tokio::select! {
-            changed = state.changed() => if changed.is_err() { return },
-            _ = health.changed() => {}
-            () = sleep(HEARTBEAT) => {}
-        }
     }
 }

@@ -24,9 +24,16 @@ pub fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
 pub struct Caller {
     pub name: Name,
     pub roles: Roles,
+    /// Its public key: a P-256 point, uncompressed.
+    pub key: Vec<u8>,
 }
 
 impl Caller {
+    /// What the fleet knows its key by.
+    pub fn key_digest(&self) -> Digest {
+        Digest::of(&self.key)
+    }
+
     /// Reads a certificate that has been verified.
     pub fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
         let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
@@ -34,6 +41,7 @@ impl Caller {
         Some(Self {
             name: under(NODES).next()?.parse().ok()?,
             roles: under(ROLES).filter_map(|role| role.parse().ok()).collect(),
+            key: certificate.subject_public_key_info().last_chunk::<65>()?.to_vec(),
         })
     }
 
@@ -51,7 +59,7 @@ pub(crate) fn role_name(role: Role) -> String {
 }
 
 /// A node's key and certificate, and the fleet's root, all in PEM.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
     pub key: String,
     pub certificate: String,
@@ -68,7 +76,7 @@ struct Stored<T> {
 }
 
 impl Identity {
-    const FILE: &str = "identity.json";
+    pub(crate) const FILE: &str = "identity.json";
     const FORMAT: u64 = 1;
 
     pub fn load(dir: &Path) -> Result<Option<Self>> {
@@ -102,6 +110,12 @@ impl Identity {
             _ => {}
         }
         Ok(self)
+    }
+
+    /// When its certificate ends, in seconds since 1970.
+    pub fn expires(&self) -> Result<i64> {
+        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
+        Ok(x509_parser::parse_x509_certificate(&certificate)?.1.validity().not_after.timestamp())
     }
 
     pub fn holder(&self) -> Result<Caller> {

@@ -72,10 +72,12 @@ pub async fn join(dir: &Path, token: &JoinToken, name: Name, roles: Roles) -> Re
 async fn ask(token: &JoinToken, request: &Join) -> Result<Joined> {
     let (tls, deadline) = (tls::joining(token.root)?, Instant::now() + PATIENCE);
     for (attempt, &address) in token.controls.iter().cycle().enumerate() {
-        let channel = Channel::to_control(tls.clone(), address);
-        match timeout(SILENCE * 2, channel.ask(Call::Join, request)).await.context("no answer").flatten() {
+        let channel = Channel::for_joining(tls.clone(), address);
+        match timeout(SILENCE * 4, channel.ask(Call::Join, request)).await.context("no answer").flatten() {
             Ok(joined) => return Ok(joined),
-            Err(error) if error.is::<Refusal>() => bail!("cannot join: {error}"),
+            Err(error) if error.downcast_ref().is_some_and(|refusal: &Refusal| !refusal.status.is_server_error()) => {
+                bail!("cannot join: {error}")
+            }
             Err(error) if Instant::now() > deadline && attempt + 1 >= token.controls.len() => {
                 bail!("cannot reach the control plane of this join token at {address}: {}", error.root_cause())
             }

@@ -5,11 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use redb::{ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
-use selvedge_model::{Change, Deployment, Fleet, SiteId};
+use selvedge_model::{Change, Deployment, Fleet, Item, Name, NodeSettings, SiteId};
 
+use crate::Identity;
 use crate::calls::Cursor;
 use crate::storage::{Damaged, Db};
 
+const FILE: &str = "node.redb";
 const FORMAT: u64 = 1;
 const CURSOR: TableDefinition<(), (u64, u64)> = TableDefinition::new("cursor");
 /// The changes that make up the fleet, as JSON, by kind, name and number.
@@ -29,7 +31,7 @@ pub(crate) struct Saved {
 impl LastGood {
     /// Also locks the folder against a second process. A damaged copy is set aside: the control plane has another.
     pub fn open(dir: &Path) -> Result<Self> {
-        let path = dir.join("node.redb");
+        let path = dir.join(FILE);
         let copy = Self(match Db::open(&path, FORMAT) {
             Err(error) if error.is::<Damaged>() => {
                 tracing::warn!("{error}, so the configuration is fetched anew");
@@ -43,6 +45,23 @@ impl LastGood {
             Ok(())
         })?;
         Ok(copy)
+    }
+
+    /// What the operator had set for a node when this was last written.
+    pub fn settings_of(&self, node: &Name) -> Result<NodeSettings> {
+        let fleet = self.0.with(|database| Ok(database.begin_read()?))?.open_table(FLEET)?;
+        Ok(match fleet.get(("node", node.as_str(), 0))?.map(|row| serde_json::from_slice(row.value())).transpose()? {
+            Some(Change::Node(node)) => node.settings,
+            _ => NodeSettings::default(),
+        })
+    }
+
+    /// Erases what a node knows of a fleet that it is no longer part of.
+    pub fn erase(dir: &Path) -> Result<()> {
+        for folder in ["plugins", "compiled", "cache"] {
+            _ = std::fs::remove_dir_all(dir.join(folder));
+        }
+        Ok([FILE, Identity::FILE].into_iter().try_for_each(|file| std::fs::remove_file(dir.join(file)))?)
     }
 
     pub(crate) fn load(&self) -> Result<Saved> {
@@ -68,6 +87,17 @@ impl LastGood {
                 let (kind, name, number) = match change {
                     Change::Settings(_) => ("settings", String::new(), 0),
                     Change::Node(node) => ("node", node.name.to_string(), 0),
+                    // A stolen disk should open no recorded TLS session.
+                    Change::Item(item) if matches!(**item, Item::Tickets(_)) => continue,
+                    Change::Item(item) => ("item", item.key(), 0),
+                    Change::ItemRemoved(key) => {
+                        fleet.remove(("item", key.as_str(), 0))?;
+                        continue;
+                    }
+                    Change::NodeRemoved(name) => {
+                        fleet.remove(("node", name.as_str(), 0))?;
+                        continue;
+                    }
                     Change::Site(deployment) => ("site", deployment.site.id().to_string(), 0),
                     Change::Purge { site, number, .. } => ("purge", site.to_string(), *number),
                     Change::SiteRemoved(site) => {

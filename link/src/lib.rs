@@ -14,13 +14,15 @@ mod last_good;
 mod loader;
 mod peers;
 mod plugins;
+mod renewal;
+mod reporter;
 pub mod storage;
 mod tls;
 
 pub use client::Channel;
 pub use control::Control;
 pub use directory::Directory;
-pub use follower::Follower;
+pub use follower::{Follower, Removed};
 pub use identity::{Caller, Identity, new_key};
 pub use join::{JoinToken, join};
 pub use last_good::LastGood;

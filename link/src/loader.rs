@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use selvedge_model::{Counts, Deployment, Fleet, LoadFailure, Purge, SiteId, SiteVersion};
+use selvedge_model::{Deployment, Fleet, Item, LoadFailure, Purge, Report, SiteId, SiteVersion};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::Plugins;
@@ -16,8 +16,11 @@ pub type Switch = Box<dyn FnOnce() + Send>;
 /// A role, as the configuration reaches it.
 #[async_trait]
 pub trait Subscriber: Send + Sync {
-    /// The settings or the nodes have changed.
+    /// The settings, the nodes or tenants' private ranges have changed.
     fn fleet_changed(&self, _fleet: &Fleet) {}
+
+    /// An item is new, has changed or is gone.
+    fn item_changed(&self, _item: &Item, _is_gone: bool) {}
 
     /// Purges arrive in order, and never wait for a site to be prepared.
     fn purged(&self, _site: &SiteId, _number: u64, _purge: &Purge) {}
@@ -27,7 +30,8 @@ pub trait Subscriber: Send + Sync {
 
     fn remove(&self, site: &SiteId);
 
-    fn count(&self, _counts: &mut Counts) {}
+    /// Adds what it has counted.
+    fn report(&self, _report: &mut Report) {}
 }
 
 pub(crate) type Subscribers = Arc<[Arc<dyn Subscriber>]>;
@@ -130,7 +134,7 @@ impl Loader {
             // A host that the site has given up may belong to another by now.
             let mut older = SiteVersion::clone(&good.site);
             older.spec.hosts.retain(|host| wanted.site.spec.hosts.contains(host));
-            self.start(Deployment { site: Arc::new(older), certificate: good.certificate.clone() }, true);
+            self.start(Deployment { site: Arc::new(older), ..good.clone() }, true);
         }
     }
 

@@ -110,25 +110,27 @@ impl Peers {
 
     pub(crate) fn learn_from(&self, fleet: &Fleet) {
         let (me, is) = (&self.me, |node: &Node, role| node.roles.has(role));
-        let wanted = fleet.nodes.values().filter(|node| node.name != me.name).chain([me]).filter(|node| {
+        let own = Node { settings: fleet.nodes.get(&me.name).unwrap_or(me).settings.clone(), ..me.clone() };
+        let wanted = fleet.nodes.values().filter(|node| node.name != me.name).chain([&own]).filter(|node| {
             (is(me, Role::Dns) && is(node, Role::Edge))
                 || (is(me, Role::Edge) && (is(node, Role::Shield) || (is(node, Role::Edge) && node.pop == me.pop)))
         });
         let mut probed = self.probed.lock();
         let mut old = std::mem::take(&mut *probed);
         for node in wanted {
-            let known = old.remove(&node.name).filter(|(peer, _)| peer.node == *node);
-            probed.insert(node.name.clone(), known.unwrap_or_else(|| self.start_probing(node)));
+            // A change of its settings is no reason to doubt that it is alive.
+            let probe = match old.remove(&node.name).filter(|(peer, _)| peer.node.link == node.link) {
+                Some(same) if same.0.node == *node => same,
+                known => self.start_probing(node, known.map_or(Health::Unknown, |(peer, _)| peer.health())),
+            };
+            probed.insert(node.name.clone(), probe);
         }
         self.changed.send_replace(());
     }
 
-    fn start_probing(&self, node: &Node) -> Probed {
-        let peer = Arc::new(Peer {
-            node: node.clone(),
-            health: watch::Sender::new(Health::Unknown),
-            unserved: ArcSwap::default(),
-        });
+    fn start_probing(&self, node: &Node, health: Health) -> Probed {
+        let peer =
+            Arc::new(Peer { node: node.clone(), health: watch::Sender::new(health), unserved: ArcSwap::default() });
         let task = if node.name == self.me.name {
             peer.health.send_replace(Health::Good);
             tokio::spawn(mirror(peer.clone(), self.own.subscribe()))

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use arc_swap::ArcSwap;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{ResolvesClientCert, Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::sign::SingleCertAndKey;
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 use selvedge_model::Digest;
 use selvedge_net::tls;
@@ -20,26 +21,64 @@ use crate::Identity;
 pub struct LinkTls {
     pub server: Arc<ServerConfig>,
     pub(crate) client: Arc<ClientConfig>,
+    own: Arc<Own>,
+    /// The keys of removed nodes, whose certificates have yet to expire.
+    revoked: Arc<papaya::HashSet<Digest>>,
+}
+
+#[derive(Debug)]
+struct Own(ArcSwap<CertifiedKey>);
+
+impl ResolvesServerCert for Own {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+}
+
+impl ResolvesClientCert for Own {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+/// The chain ends with the root, because a node that joins knows only its fingerprint.
+fn certified_key(identity: &Identity) -> Result<Arc<CertifiedKey>> {
+    tls::certified_key(&format!("{}{}", identity.certificate, identity.root), &identity.key)
+        .map_err(|error| anyhow!(error))
 }
 
 impl LinkTls {
     pub fn new(identity: &Identity) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(identity.root.as_bytes())?)?;
-        let roots = Arc::new(roots);
-        // The chain ends with the root, because a node that joins knows only its fingerprint.
-        let chain = format!("{}{}", identity.certificate, identity.root);
-        let own = Arc::new(SingleCertAndKey::from(
-            tls::certified_key(&chain, &identity.key).map_err(|error| anyhow!(error))?,
-        ));
-
+        let (roots, own) = (Arc::new(roots), Arc::new(Own(certified_key(identity)?.into())));
         let callers =
             WebPkiClientVerifier::builder_with_provider(roots.clone(), tls::provider()).allow_unauthenticated();
         let mut server = tls::server()?.with_client_cert_verifier(callers.build()?).with_cert_resolver(own.clone());
         server.alpn_protocols = vec![b"h2".to_vec()];
-        let mut client = tls::client()?.with_root_certificates(roots).with_client_cert_resolver(own);
-        client.alpn_protocols = server.alpn_protocols.clone();
-        Ok(Self { server: Arc::new(server), client: Arc::new(client) })
+        let mut client = tls::client()?.with_root_certificates(roots).with_client_cert_resolver(own.clone());
+        // A resumed session would not show that a certificate has expired.
+        (client.alpn_protocols, client.resumption) = (server.alpn_protocols.clone(), Resumption::disabled());
+        server.send_tls13_tickets = 0;
+        Ok(Self { server: Arc::new(server), client: Arc::new(client), own, revoked: Arc::default() })
+    }
+
+    /// For new connections.
+    pub(crate) fn present(&self, renewed: &Identity) -> Result<()> {
+        certified_key(renewed).map(|key| self.own.0.store(key))
+    }
+
+    pub(crate) fn revoke(&self, key: Digest, is_revoked: bool) {
+        let revoked = self.revoked.pin();
+        _ = if is_revoked { revoked.insert(key) } else { revoked.remove(&key) };
+    }
+
+    pub fn is_revoked(&self, key: &Digest) -> bool {
+        self.revoked.pin().contains(key)
     }
 }
 

@@ -5,24 +5,73 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
 
-use crate::names::{Name, SiteId};
+use crate::item::Item;
+use crate::names::{Host, Invalid, Name, SiteId};
 use crate::node::Node;
 use crate::plugin::PluginLimits;
 use crate::purge::Purge;
+use crate::rollout::Trial;
 use crate::site::SiteVersion;
+use crate::tenant::Tenant;
+use crate::values::{Network, one_or_many};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Settings {
     /// Private ranges in which the operator's own sites may have origins.
+    #[serde(deserialize_with = "networks")]
+    #[schema(value_type = Vec<Network>)]
     pub allow_private: Vec<IpNet>,
     /// Proxies in front of the edges, whose word on a visitor's address and scheme is believed.
+    #[serde(deserialize_with = "networks")]
+    #[schema(value_type = Vec<Network>)]
     pub trusted_proxies: Vec<IpNet>,
-    /// Services behind the control plane, which no site may reach whatever the ranges say.
+    /// Services behind the control plane, which no site may reach whatever the ranges say. It cannot be changed.
+    #[schema(value_type = Vec<String>, read_only)]
     pub closed: Vec<SocketAddr>,
-    #[serde(default)]
     pub plugin_limits: PluginLimits,
+    /// Previews get their names below it.
+    pub preview_domain: Host,
+    /// A public name for the API, which leads to the control nodes.
+    pub api_host: Option<Host>,
+    /// How long a node's certificate lasts. It is renewed after a third of that.
+    pub node_certificate_seconds: u32,
+}
+
+fn networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
+    Ok(one_or_many(deserializer)?.into_iter().map(|Network(range)| range).collect())
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (allow_private, trusted_proxies, closed, plugin_limits) = Default::default();
+        Self {
+            allow_private,
+            trusted_proxies,
+            closed,
+            plugin_limits,
+            preview_domain: "preview.localhost".parse().expect("it is a host name"),
+            api_host: None,
+            node_certificate_seconds: 365 * 86_400,
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.plugin_limits.check()?;
+        if self.preview_domain.is_wildcard() || self.api_host.as_ref().is_some_and(Host::is_wildcard) {
+            return Err(Invalid("preview_domain and api_host are names without a star".to_owned()));
+        } else if self.preview_domain.as_str().len() > 180 {
+            return Err(Invalid("preview_domain has up to 180 characters".to_owned()));
+        } else if self.node_certificate_seconds < 6 {
+            return Err(Invalid("node_certificate_seconds is at least 6".to_owned()));
+        }
+        Ok(())
+    }
 }
 
 /// A certificate and its private key, in PEM.
@@ -44,6 +93,9 @@ pub struct Deployment {
     pub site: Arc<SiteVersion>,
     /// Only edges get it.
     pub certificate: Option<KeyedCertificate>,
+    /// Both a site's own version and its canary have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
 }
 
 /// The retained end of a site's purge log, by number.
@@ -54,15 +106,23 @@ pub type PurgeLog = BTreeMap<u64, Arc<Purge>>;
 pub enum Change {
     Settings(Settings),
     Node(Node),
+    NodeRemoved(Name),
+    Item(Arc<Item>),
+    /// By its key.
+    ItemRemoved(String),
     Site(Deployment),
     SiteRemoved(SiteId),
-    Purge { site: SiteId, number: u64, purge: Arc<Purge> },
+    Purge {
+        site: SiteId,
+        number: u64,
+        purge: Arc<Purge>,
+    },
 }
 
 /// One message of the stream from the control plane to a node. Without changes it is a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Update {
-    /// Names the run of the control plane that sent it. Revisions compare only within one.
+    /// Names one unbroken line of the control state. Revisions compare only within one.
     pub history: u64,
     pub revision: u64,
     /// The changes describe the whole fleet, and replace what the node has.
@@ -76,6 +136,7 @@ pub struct Fleet {
     pub nodes: BTreeMap<Name, Node>,
     pub sites: BTreeMap<SiteId, Deployment>,
     pub purges: BTreeMap<SiteId, PurgeLog>,
+    pub items: BTreeMap<String, Arc<Item>>,
 }
 
 impl Fleet {
@@ -86,6 +147,9 @@ impl Fleet {
         match change {
             Change::Settings(settings) => self.settings = settings,
             Change::Node(node) => drop(self.nodes.insert(node.name.clone(), node)),
+            Change::NodeRemoved(name) => drop(self.nodes.remove(&name)),
+            Change::Item(item) => drop(self.items.insert(item.key(), item)),
+            Change::ItemRemoved(key) => drop(self.items.remove(&key)),
             Change::Site(deployment) => drop(self.sites.insert(deployment.site.id(), deployment)),
             Change::SiteRemoved(id) => drop((self.sites.remove(&id), self.purges.remove(&id))),
             Change::Purge { site, number, purge } => {
@@ -99,11 +163,18 @@ impl Fleet {
     /// The changes that build this fleet from an empty one.
     pub fn describe(&self) -> Vec<Change> {
         let nodes = self.nodes.values().cloned().map(Change::Node);
+        let items = self.items.values().cloned().map(Change::Item);
         let sites = self.sites.values().cloned().map(Change::Site);
         let purges = self.purges.iter().flat_map(|(site, log)| {
             log.iter().map(|(&number, purge)| Change::Purge { site: site.clone(), number, purge: purge.clone() })
         });
-        [Change::Settings(self.settings.clone())].into_iter().chain(nodes).chain(sites).chain(purges).collect()
+        [Change::Settings(self.settings.clone())]
+            .into_iter()
+            .chain(nodes)
+            .chain(items)
+            .chain(sites)
+            .chain(purges)
+            .collect()
     }
 
     /// The changes that turn this fleet into `whole`, which another node or a restored control plane described.
@@ -118,9 +189,40 @@ impl Fleet {
             Change::Node(node) => self.nodes.get(&node.name) != Some(node),
             Change::Site(deployment) => self.sites.get(&deployment.site.id()) != Some(deployment),
             Change::Purge { site, number, .. } => !goes_on(site) || *number > self.last_purge(site),
-            Change::SiteRemoved(_) => true,
+            Change::Item(item) => self.items.get(&item.key()) != Some(item),
+            Change::SiteRemoved(_) | Change::NodeRemoved(_) | Change::ItemRemoved(_) => true,
         });
-        removed.chain(new).collect()
+        let nodes = self.nodes.keys().filter(|name| !whole.nodes.contains_key(*name)).cloned().map(Change::NodeRemoved);
+        let items = self.items.keys().filter(|key| !whole.items.contains_key(*key)).cloned().map(Change::ItemRemoved);
+        removed.chain(nodes).chain(items).chain(new).collect()
+    }
+
+    /// In the order of their keys.
+    pub fn items_under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = &'a Item> + use<'a> {
+        self.items.range(prefix.to_owned()..format!("{prefix}{}", char::MAX)).map(|(_, item)| &**item)
+    }
+
+    pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
+        self.items_under(Item::TENANTS)
+            .filter_map(|item| if let Item::Tenant(tenant) = item { Some(tenant) } else { None })
+    }
+
+    /// The operator's has no record.
+    pub fn tenant(&self, name: &Name) -> Option<&Tenant> {
+        if let Item::Tenant(tenant) = &**self.items.get(&Item::tenant_key(name))? { Some(tenant) } else { None }
+    }
+
+    /// With their canaries and previews, in order.
+    pub fn sites_of<'a>(&'a self, tenant: &'a Name) -> impl Iterator<Item = (&'a SiteId, &'a Deployment)> {
+        let first = SiteId::new(tenant.clone(), Name::known(""));
+        self.sites.range(first..).take_while(move |(id, _)| id.tenant == *tenant)
+    }
+
+    /// A site's canary and previews.
+    pub fn branches_of<'a>(&'a self, site: &'a SiteId) -> impl Iterator<Item = (&'a SiteId, &'a Deployment)> {
+        let all =
+            self.sites.range(site..).take_while(move |(id, _)| (&id.tenant, &id.name) == (&site.tenant, &site.name));
+        all.filter(|(id, _)| id.branch.is_some())
     }
 
     pub fn last_purge(&self, site: &SiteId) -> u64 {

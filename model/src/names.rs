@@ -73,7 +73,11 @@ impl Name {
 
     /// The tenant that owns what the operator's token deploys.
     pub fn operator() -> Self {
-        Self(Self::OPERATOR.into())
+        Self::known(Self::OPERATOR)
+    }
+
+    pub(crate) fn known(valid: &'static str) -> Self {
+        Self(valid.into())
     }
 
     pub fn is_operator(&self) -> bool {
@@ -110,21 +114,41 @@ impl fmt::Display for Name {
 pub struct SiteId {
     pub tenant: Name,
     pub name: Name,
+    /// Set for a canary or a preview of the site.
+    pub branch: Option<Name>,
 }
-written_as_text!(SiteId, "TENANT/SITE");
+written_as_text!(SiteId, "TENANT/SITE, or TENANT/SITE@BRANCH for a canary or a preview");
+
+impl SiteId {
+    pub fn new(tenant: Name, name: Name) -> Self {
+        Self { tenant, name, branch: None }
+    }
+
+    #[must_use]
+    pub fn with_branch(&self, branch: Option<Name>) -> Self {
+        Self { branch, ..self.clone() }
+    }
+
+    #[must_use]
+    pub fn canary(&self) -> Self {
+        self.with_branch(Some(crate::rollout::Branch::Canary.label()))
+    }
+}
 
 impl FromStr for SiteId {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let (tenant, name) = text.split_once('/').ok_or_else(|| Invalid(format!("{text:?} is not TENANT/SITE")))?;
-        Ok(Self { tenant: tenant.parse()?, name: name.parse()? })
+        let (name, branch) = name.split_once('@').map_or((name, None), |(name, branch)| (name, Some(branch)));
+        Ok(Self { tenant: tenant.parse()?, name: name.parse()?, branch: branch.map(str::parse).transpose()? })
     }
 }
 
 impl fmt::Display for SiteId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.tenant, self.name)
+        write!(f, "{}/{}", self.tenant, self.name)?;
+        self.branch.iter().try_for_each(|branch| write!(f, "@{branch}"))
     }
 }
 
@@ -141,6 +165,16 @@ impl Host {
     /// The wildcard that would cover `host`.
     pub fn wildcard_over(host: &str) -> Option<String> {
         host.split_once('.').map(|(_, parent)| format!("*.{parent}"))
+    }
+
+    pub fn is_wildcard(&self) -> bool {
+        self.0.starts_with('*')
+    }
+
+    /// It and each name above it, from the longest. A wildcard starts with its parent.
+    pub fn and_parents(&self) -> impl Iterator<Item = &str> {
+        let first = self.0.strip_prefix("*.").unwrap_or(&self.0);
+        std::iter::successors(Some(first), |name| Some(name.split_once('.')?.1))
     }
 
     pub fn covers(&self, host: &(impl Borrow<str> + ?Sized)) -> bool {
@@ -204,6 +238,6 @@ impl FromStr for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
+        hex::encode(self.0).fmt(f)
     }
 }

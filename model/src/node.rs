@@ -1,14 +1,17 @@
 //! The nodes of a fleet, and what they say about themselves.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::names::{Invalid, Name, SiteId, written_as_text};
+use crate::rollout::TrialReport;
+use crate::values::one_or_many;
 
 pub const API_PORT: u16 = 8090;
 pub const LINK_PORT: u16 = 8091;
@@ -102,6 +105,67 @@ pub struct Node {
     /// What its listeners are bound to.
     #[schema(value_type = Vec<String>)]
     pub listen: Vec<IpAddr>,
+    /// What the operator has set for it through the API.
+    #[serde(default)]
+    pub settings: NodeSettings,
+}
+
+impl Node {
+    pub fn weight(&self) -> u32 {
+        self.settings.weight.unwrap_or(self.weight)
+    }
+
+    pub fn region(&self) -> Option<&Name> {
+        self.settings.region.as_ref().or(self.region.as_ref())
+    }
+}
+
+/// Each wins over the node's flag of the same name. The first three apply at once, and the others at its next start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct NodeSettings {
+    /// DNS does not name it, and other caches do not ask it. It still serves whoever comes.
+    pub drained: bool,
+    pub weight: Option<u32>,
+    pub region: Option<Name>,
+    #[schema(value_type = Option<u32>)]
+    pub workers: Option<NonZeroUsize>,
+    pub cache_mb: Option<u32>,
+    pub disk_mb: Option<u32>,
+    pub drain_delay: Option<u32>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub resolver: Vec<NameServer>,
+}
+
+impl NodeSettings {
+    pub fn check(&self) -> Result<(), Invalid> {
+        let faults = [
+            (self.weight == Some(0), "weight is at least 1"),
+            (self.workers.is_some_and(|workers| workers.get() > 1024), "workers is at most 1024"),
+            (self.cache_mb == Some(0), "cache_mb is at least 1"),
+            (matches!(self.disk_mb, Some(1..32)), "disk_mb is 0 or at least 32"),
+        ];
+        faults.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, why)| Err(Invalid(why.to_owned())))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NameServer(pub SocketAddr);
+written_as_text!(NameServer, "An address, with a port unless that is 53.");
+
+impl FromStr for NameServer {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parsed = text.trim().parse().or_else(|_| text.trim().parse().map(|address| SocketAddr::new(address, 53)));
+        parsed.map(Self).map_err(|_| Invalid(format!("{text:?} is not an address, with or without a port")))
+    }
+}
+
+impl fmt::Display for NameServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 /// What a node runs at this moment. It is sent again twice a second and never stored.
@@ -120,6 +184,23 @@ pub struct Report {
     pub unreachable: Vec<Name>,
     pub counts: Counts,
     pub software: String,
+    #[serde(default)]
+    pub load: Load,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<TrialReport>,
+    /// The bytes of content that it has sent for each tenant since its last report.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(ignore)]
+    pub transfer: BTreeMap<Name, u64>,
+}
+
+/// Over the last second or so.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Load {
+    /// Of all the CPUs that the process may use.
+    pub cpu_percent: u32,
+    /// DNS queries included.
+    pub requests_per_second: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -181,16 +181,22 @@ impl PluginLimits {
     /// Changes one of them, written as `NAME=NUMBER`.
     pub fn set(&mut self, setting: &str) -> Result<(), Invalid> {
         let (name, value) = setting.split_once('=').unwrap_or((setting, ""));
-        let (name, mut most) = (name.trim().to_ascii_lowercase().replace('-', "_"), Self::MOST);
-        let names = most.by_name().map(|(name, _)| name);
-        let mut limits = self.by_name().into_iter().zip(most.by_name());
-        let Some(((_, own), (_, &mut most))) = limits.find(|((known, _), _)| *known == name) else {
+        let name = name.trim().to_ascii_lowercase().replace('-', "_");
+        let names = self.by_name().map(|(name, _)| name);
+        let Some((_, own)) = self.by_name().into_iter().find(|(known, _)| *known == name) else {
             let help = suggest(&name, names.into_iter()).unwrap_or_else(|| format!("they are {}", names.join(", ")));
             return Err(Invalid(format!("{name:?} is not a plugin limit: {help}")));
         };
-        let least = u32::from(!matches!(name.as_str(), "subrequests" | "log_kb"));
-        let value = value.trim().parse().ok().filter(|value| (least..=most).contains(value));
-        *own = value.ok_or_else(|| Invalid(format!("write {name}=NUMBER, with a number from {least} to {most}")))?;
+        *own = value.trim().parse().map_err(|_| Invalid(format!("write {name}=NUMBER")))?;
+        self.check()
+    }
+
+    pub fn check(mut self) -> Result<(), Invalid> {
+        let mut most = Self::MOST;
+        for ((name, &mut own), (_, &mut most)) in self.by_name().into_iter().zip(most.by_name()) {
+            let least = u32::from(!matches!(name, "subrequests" | "log_kb"));
+            within("", name, own, least..=most).map_err(|fault| Invalid(fault.message))?;
+        }
         Ok(())
     }
 

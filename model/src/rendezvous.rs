@@ -12,6 +12,10 @@ impl Point {
         Self(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
     }
 
+    pub(crate) fn percentile(self) -> u64 {
+        self.0 % 100
+    }
+
     pub fn of_member(name: &Name) -> Self {
         Self::of(name.as_str())
     }

@@ -11,9 +11,10 @@ use crate::origin::{OriginSpec, Server};
 use crate::path::PathPattern;
 use crate::plugin::PluginSpec;
 use crate::profile::{Fact, ProfileField};
+use crate::rollout::Branch;
 use crate::rule::Rule;
 use crate::toml_file::suggest;
-use crate::values::{Abbreviated, Either, Secret};
+use crate::values::{Abbreviated, Either, Label, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -151,6 +152,12 @@ impl SiteSpec {
         client_keys.chain(self.rules.iter_mut().flat_map(|rule| &mut rule.signed_with)).chain(of_plugins)
     }
 
+    /// One of its hosts that is no wildcard, or else one that its first wildcard covers.
+    pub fn a_host(&self) -> String {
+        let plain = self.hosts.iter().find(|host| !host.is_wildcard()).or(self.hosts.first());
+        plain.map(|host| host.as_str().replace('*', "www")).unwrap_or_default()
+    }
+
     /// One that the site declares, or else one that is built in.
     pub fn profile_field(&self, name: &Name) -> Option<ProfileField> {
         self.profile.get(name).cloned().or_else(|| ProfileField::from_text(name.as_str()).ok())
@@ -197,17 +204,32 @@ pub struct SiteVersion {
     /// removing a server keeps the cache, and moving to other servers starts a new one.
     pub origins_since: BTreeMap<Name, u64>,
     pub spec: SiteSpec,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made: Option<Made>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<Branch>,
+}
+
+/// How a version came about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Made {
+    /// Seconds since 1970.
+    pub time: i64,
+    pub by: String,
+    pub note: Option<Label>,
+    /// The version that was live then.
+    pub follows: Option<u64>,
 }
 
 impl SiteVersion {
     pub fn first(tenant: Name, epoch: u64, spec: SiteSpec) -> Self {
         let origins_since = spec.origins.keys().map(|name| (name.clone(), 1)).collect();
-        Self { tenant, number: 1, epoch, origins_since, spec }
+        Self { tenant, number: 1, epoch, origins_since, spec, made: None, branch: None }
     }
 
+    /// `number` is above those of all versions so far.
     #[must_use]
-    pub fn next(&self, spec: SiteSpec) -> Self {
-        let number = self.number + 1;
+    pub fn next(&self, number: u64, spec: SiteSpec) -> Self {
         let since = |name: &Name, new: &OriginSpec| {
             let old = self.spec.origins.get(name)?;
             let shares_a_server = old.servers.iter().any(|old| new.servers.iter().any(|new| new.url == old.url));
@@ -215,7 +237,7 @@ impl SiteVersion {
         };
         let origins_since =
             spec.origins.iter().map(|(name, new)| (name.clone(), *since(name, new).unwrap_or(&number))).collect();
-        Self { tenant: self.tenant.clone(), number, epoch: self.epoch, origins_since, spec }
+        Self { tenant: self.tenant.clone(), number, epoch: self.epoch, origins_since, spec, made: None, branch: None }
     }
 
     /// For the API, and for nodes that have no use for them.
@@ -236,6 +258,19 @@ impl SiteVersion {
     }
 
     pub fn id(&self) -> SiteId {
-        SiteId { tenant: self.tenant.clone(), name: self.spec.name.clone() }
+        SiteId {
+            tenant: self.tenant.clone(),
+            name: self.spec.name.clone(),
+            branch: self.branch.as_ref().map(Branch::label),
+        }
+    }
+
+    /// The names that lead to it.
+    pub fn hosts(&self) -> &[Host] {
+        match &self.branch {
+            None => &self.spec.hosts,
+            Some(Branch::Canary) => &[],
+            Some(Branch::Preview { host, .. }) => std::slice::from_ref(host),
+        }
     }
 }

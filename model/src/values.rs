@@ -123,6 +123,13 @@ text_value!(
     |pattern| pattern.into()
 );
 
+text_value!(
+    Label(String),
+    "Up to 200 characters on one line.",
+    |text| Some(text.to_owned()).filter(|text| text.chars().count() <= 200 && !text.contains(char::is_control)),
+    |label| label.into()
+);
+
 impl MediaPattern {
     /// `media_type` is in lower case and has no parameters.
     pub fn matches(&self, media_type: &[u8]) -> bool {

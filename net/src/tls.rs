@@ -1,6 +1,6 @@
 //! The TLS settings that all listeners and clients start from.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
@@ -26,15 +26,31 @@ pub fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Er
 }
 
 /// For a listener that anyone may use, over HTTP/2 or HTTP/1.1.
-pub fn public_server(certificates: Arc<dyn ResolvesServerCert>) -> Result<Arc<ServerConfig>, rustls::Error> {
+pub fn public_server(certificates: Arc<dyn ResolvesServerCert>) -> Result<ServerConfig, rustls::Error> {
     let mut config = server()?.with_no_client_auth().with_cert_resolver(certificates);
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    config.session_storage = rustls::server::ServerSessionMemoryCache::new(32 * 1024);
-    Ok(Arc::new(config))
+    Ok(config)
 }
 
 /// A chain and its private key, from PEM.
 pub fn certified_key(chain: &str, key: &str) -> Result<Arc<CertifiedKey>, BoxError> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
     Ok(Arc::new(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?, &PROVIDER)?))
+}
+
+/// The same, read when it is first needed: a node with many sites would otherwise spend seconds of its start on them.
+pub struct LazyKey {
+    chain: String,
+    key: String,
+    read: OnceLock<Option<Arc<CertifiedKey>>>,
+}
+
+impl LazyKey {
+    pub fn new(chain: &str, key: &str) -> Self {
+        Self { chain: chain.to_owned(), key: key.to_owned(), read: OnceLock::new() }
+    }
+
+    pub fn get(&self) -> Option<Arc<CertifiedKey>> {
+        self.read.get_or_init(|| certified_key(&self.chain, &self.key).ok()).clone()
+    }
 }

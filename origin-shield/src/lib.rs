@@ -19,7 +19,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use selvedge_cache::{Cache, Marks};
 use selvedge_link::{Directory, LinkTls, Peers, Plugins, Subscriber, Switch};
-use selvedge_model::{Counts, Deployment, Fleet, Purge, SiteId};
+use selvedge_model::{Deployment, Fleet, Purge, Report, SiteId};
 use selvedge_upstream::{Guard, Outside};
 use tokio::task::JoinSet;
 
@@ -92,7 +92,7 @@ impl Subscriber for Tiers {
         self.lasting.lock().remove(site);
     }
 
-    fn count(&self, counts: &mut Counts) {
-        self.counters.add_to(counts);
+    fn report(&self, report: &mut Report) {
+        self.counters.add_to(&mut report.counts);
     }
 }

@@ -22,6 +22,8 @@ struct Known {
     /// This PoP's edges.
     owners: Vec<Arc<Parent>>,
     shields: Vec<Arc<Parent>>,
+    /// This node's.
+    region: Option<Name>,
 }
 
 pub(crate) struct Parent {
@@ -40,6 +42,10 @@ impl Parent {
     }
 
     fn is_usable(&self) -> bool {
+        !self.node.settings.drained && self.is_alive()
+    }
+
+    fn is_alive(&self) -> bool {
         self.peer.as_ref().is_none_or(|peer| peer.health() == Health::Good)
     }
 
@@ -85,7 +91,8 @@ impl Parents {
         let those = |are: &dyn Fn(&Node) -> bool| all.iter().filter(|parent| are(&parent.node)).cloned().collect();
         let owners = those(&|node| node.roles.has(Role::Edge) && node.pop == me.pop);
         let shields = those(&|node| node.roles.has(Role::Shield));
-        self.known.store(Arc::new(Known { all, owners, shields }));
+        let region = fleet.nodes.get(&me.name).unwrap_or(me).region().cloned();
+        self.known.store(Arc::new(Known { all, owners, shields, region }));
     }
 
     /// The first node above a request that came for `tier`, and the tier that it is asked as. Tiers that this node
@@ -96,7 +103,7 @@ impl Parents {
             return None;
         }
         let point = Point::of(key.as_str());
-        let score = |parent: &Parent| point.score(parent.point, parent.node.weight);
+        let score = |parent: &Parent| point.score(parent.point, parent.node.weight());
         let owner = known
             .owners
             .iter()
@@ -105,7 +112,7 @@ impl Parents {
         if let Some(owner) = owner.filter(|owner| !owner.is_me) {
             return Some((owner.clone(), Tier::Owner));
         }
-        let is_near = |parent: &Parent| parent.node.region.is_some() && parent.node.region == self.me().region;
+        let is_near = |parent: &Parent| known.region.is_some() && parent.node.region() == known.region.as_ref();
         let shield = known
             .shields
             .iter()
@@ -116,7 +123,7 @@ impl Parents {
 
     /// The PoP's other edges, if this node is one and they can be reached.
     pub fn neighbours(&self) -> Vec<Arc<Parent>> {
-        let is_other = |edge: &&Arc<Parent>| self.me().roles.has(Role::Edge) && !edge.is_me && edge.is_usable();
+        let is_other = |edge: &&Arc<Parent>| self.me().roles.has(Role::Edge) && !edge.is_me && edge.is_alive();
         self.known.load().owners.iter().filter(is_other).cloned().collect()
     }
 

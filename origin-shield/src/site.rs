@@ -92,13 +92,7 @@ impl Upstreams {
 
     /// They run until the set is dropped.
     pub(crate) fn start_probes(&self) -> JoinSet<()> {
-        let hosts = &self.version.spec.hosts;
-        let host = hosts
-            .iter()
-            .map(|host| host.as_str())
-            .find(|host| !host.starts_with('*'))
-            .or(hosts.first().map(|host| host.as_str()));
-        let host = host.unwrap_or_default().replace('*', "health-check");
+        let host = self.version.spec.a_host();
         let probed =
             self.origins.values().filter(|reach| reach.origin.spec.health.is_some() && reach.relay_pop().is_none());
         probed.map(|reach| reach.origin.clone().probe(host.clone(), reach.to_string())).collect()

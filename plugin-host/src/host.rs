@@ -153,6 +153,11 @@ impl Host {
         self.sites.get(site).map(|share| share.journal.activity(node)).unwrap_or_default()
     }
 
+    /// How many calls to the site's plugins have failed here.
+    pub fn failures(&self, site: &SiteId) -> u64 {
+        self.sites.get(site).map_or(0, |share| share.journal.sum(crate::log::FAILURES))
+    }
+
     pub fn forget_log(&self, site: &SiteId) {
         self.sites.get(site).inspect(|share| share.journal.forget_lines());
     }

@@ -59,6 +59,14 @@ impl Journal {
         true
     }
 
+    /// Over all the site's plugins.
+    pub fn sum(&self, name: &str) -> u64 {
+        self.counters
+            .iter()
+            .map(|core| core.lock().values().filter_map(|counters| counters.get(name)).sum::<u64>())
+            .sum()
+    }
+
     pub fn activity(&self, node: &Name) -> PluginActivity {
         let line = |(time, plugin, level, message): (SystemTime, _, _, _)| {
             let milliseconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;

@@ -17,6 +17,7 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 use crate::journal::LINE_OVERHEAD;
 use crate::plugin::Setup;
 
+pub(crate) const FAILURES: &str = "selvedge.failures";
 const MAX_MESSAGE_BYTES: usize = 4096;
 /// Hiding a shorter secret would hide ordinary words, and show what it is.
 const MIN_HIDDEN_BYTES: usize = 6;

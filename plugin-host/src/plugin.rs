@@ -168,7 +168,7 @@ impl Plugin {
             Failure::Reported(message) => log(format_args!("failed: {message}")),
             other => log(format_args!("failed: {other}")),
         };
-        self.setup.note("selvedge.failures");
+        self.setup.note(crate::log::FAILURES);
         failure
     }
 }

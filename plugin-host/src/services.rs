@@ -39,6 +39,10 @@ impl config::Host for Guest {
     fn get(&mut self, key: String) -> Option<String> {
         self.call.setup.spec.config.get(&key).map(|value| value.0.clone())
     }
+
+    fn keys(&mut self) -> Vec<String> {
+        self.call.setup.spec.config.keys().cloned().collect()
+    }
 }
 
 impl secrets::Host for Guest {

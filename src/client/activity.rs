@@ -6,29 +6,34 @@ use anyhow::Result;
 use selvedge_model::Name;
 use selvedge_model::api::{LogLine, PluginActivity};
 
-use super::{Api, list, table};
+use super::Client;
+use super::output::{list, table};
 use crate::diagnostic::say;
 
-async fn gather(api: &Api, site: &Name) -> Result<PluginActivity> {
-    let activity: PluginActivity = api.get(format_args!("sites/{site}/plugin-activity")).await?;
-    if !activity.unreachable.is_empty() {
-        eprintln!("Unreachable, and so left out: {}.", list(&activity.unreachable));
+impl Client {
+    async fn activity(&self, site: &Name) -> Result<PluginActivity> {
+        let activity: PluginActivity = self.api.get(format_args!("sites/{site}/plugin-activity")).await?;
+        if !activity.unreachable.is_empty() {
+            eprintln!("Unreachable, and so left out: {}.", list(&activity.unreachable));
+        }
+        Ok(activity)
     }
-    Ok(activity)
-}
 
-pub async fn logs(api: &Api, site: &Name) -> Result<()> {
-    for LogLine { milliseconds, node, plugin, level, message } in gather(api, site).await?.log {
-        let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(milliseconds));
-        say(format!("{time} {node} {plugin} {level}: {}", message.replace('\n', "\n    ")));
+    pub async fn plugin_logs(&self, site: &Name) -> Result<()> {
+        let log = self.activity(site).await?.log;
+        self.out.show(&log, || {
+            for LogLine { milliseconds, node, plugin, level, message } in &log {
+                let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(*milliseconds));
+                say(format!("{time} {node} {plugin} {level}: {}", message.replace('\n', "\n    ")));
+            }
+        })
     }
-    Ok(())
-}
 
-pub async fn counters(api: &Api, site: &Name) -> Result<()> {
-    let rows = gather(api, site).await?.counters.into_iter().flat_map(|(plugin, counters)| {
-        counters.into_iter().map(move |(name, sum)| [plugin.to_string(), name, sum.to_string()])
-    });
-    table(["PLUGIN", "COUNTER", "SUM"], rows);
-    Ok(())
+    pub async fn plugin_counters(&self, site: &Name) -> Result<()> {
+        let all = self.activity(site).await?.counters;
+        let rows = all.iter().flat_map(|(plugin, counters)| {
+            counters.iter().map(move |(name, sum)| [plugin.to_string(), name.clone(), sum.to_string()])
+        });
+        self.out.show(&all, || table(["PLUGIN", "COUNTER", "SUM"], rows))
+    }
 }

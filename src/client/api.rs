@@ -1,27 +1,39 @@
-//! Calls to the control plane's API.
+//! Calls to the control plane's API. Each goes on to another control node when one fails, and takes effect once.
 
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use http::{Method, StatusCode};
-use reqwest::{Certificate, RequestBuilder};
+use bytes::Bytes;
+use futures_util::stream;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LINK, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
+use indicatif::ProgressBar;
+use reqwest::{Certificate, Response};
+use selvedge_model::Name;
 use selvedge_model::api::Problem;
 use selvedge_net::causes;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use url::Host;
+use url::{Host, Url};
 
-use crate::credentials::Credentials;
+use crate::credentials::{Authority, Credentials};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For calls that wait for nothing else.
-pub const QUICK: Duration = Duration::from_secs(15);
-/// For uploads, and for calls that wait for the fleet.
-pub const SLOW: Duration = Duration::from_secs(600);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long an answer may be silent. A deploy may have to wait for every node to compile its plugins.
+const READ_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a call may wait in all, when it is told that it comes too soon.
+const MOST_WAITING: Duration = Duration::from_secs(20);
 
 pub struct Api {
     http: reqwest::Client,
-    credentials: Credentials,
+    urls: Vec<String>,
+    /// The one that answered last.
+    preferred: AtomicUsize,
+    token: String,
+    /// For an operator: whom to act as.
+    pub tenant: Option<Name>,
 }
 
 /// The control plane's own account of why it did not do something.
@@ -32,7 +44,8 @@ impl std::error::Error for Refused {}
 
 impl fmt::Display for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.detail.fmt(f)
+        self.0.detail.fmt(f)?;
+        self.0.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
     }
 }
 
@@ -42,55 +55,186 @@ impl Refused {
     }
 }
 
+fn is_local(url: &str) -> bool {
+    url.parse().is_ok_and(|url: Url| {
+        matches!(url.host(), Some(Host::Ipv4(address)) if address.is_loopback())
+            || matches!(url.host_str(), Some("localhost" | "[::1]"))
+    })
+}
+
 impl Api {
-    pub fn new(credentials: Credentials) -> Result<Self> {
-        let mut http =
-            reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).redirect(reqwest::redirect::Policy::none());
-        if let Some(path) = &credentials.ca {
-            let pem = std::fs::read(path).with_context(|| format!("cannot read SELVEDGE_CA ({})", path.display()))?;
-            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            http = http.tls_certs_only(
-                roots.with_context(|| format!("SELVEDGE_CA ({}) holds no certificate", path.display()))?,
-            );
+    pub fn new(Credentials { url, fallback_urls, token, ca }: Credentials, tenant: Option<Name>) -> Result<Self> {
+        let mut http = (reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT))
+            .http2_keep_alive_interval(Duration::from_secs(2))
+            .http2_keep_alive_timeout(Duration::from_secs(10))
+            .redirect(reqwest::redirect::Policy::none());
+        if let Some(ca) = ca {
+            let (what, pem) = match ca {
+                Authority::File(path) => (format!("SELVEDGE_CA ({})", path.display()), std::fs::read(path)),
+                Authority::Pem(pem) => ("--ca".to_owned(), Ok(pem.into())),
+            };
+            let roots = Certificate::from_pem_bundle(&pem.with_context(|| format!("cannot read {what}"))?)
+                .ok()
+                .filter(|roots| !roots.is_empty());
+            http = http.tls_certs_only(roots.with_context(|| format!("{what} holds no certificate"))?);
         }
-        if matches!(credentials.url.host(), Some(Host::Ipv4(address)) if address.is_loopback())
-            || matches!(credentials.url.host_str(), Some("localhost" | "[::1]"))
-        {
+        if is_local(&url) {
             http = http.no_proxy();
         }
-        Ok(Self { http: http.build()?, credentials })
+        Ok(Self { http: http.build()?, urls: [vec![url], fallback_urls].concat(), preferred: 0.into(), token, tenant })
     }
 
-    pub fn request(&self, method: Method, path: impl fmt::Display, patience: Duration) -> RequestBuilder {
-        let url = format!("{}/v1/{path}", self.credentials.base());
-        self.http.request(method, url).bearer_auth(&self.credentials.token).timeout(patience)
+    pub fn call(&self, method: Method, path: impl fmt::Display) -> Call<'_> {
+        let key = (!method.is_safe()).then(|| ("idempotency-key", format!("{:032x}", fastrand::u128(..))));
+        let headers = key.into_iter().chain(self.tenant.as_ref().map(|tenant| ("selvedge-tenant", tenant.to_string())));
+        let headers =
+            headers.filter_map(|(name, value)| Some((HeaderName::from_static(name), value.parse().ok()?))).collect();
+        Call {
+            api: self,
+            method,
+            path: path.to_string(),
+            query: Vec::new(),
+            headers,
+            body: Bytes::new(),
+            progress: None,
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: impl fmt::Display) -> Result<T> {
-        self.send(self.request(Method::GET, path, QUICK)).await
+        self.call(Method::GET, path).send().await
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let base = self.credentials.base();
-        let unreachable = |error: reqwest::Error| {
-            let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
-            let hint = if cause.contains("certificate") {
-                "SELVEDGE_CA is its ca.pem"
-            } else {
-                "it is running and that SELVEDGE_URL is right"
-            };
-            anyhow!("cannot reach the control plane at {base} ({cause}): check that {hint}")
-        };
-        let response = request.send().await.map_err(unreachable)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(unreachable)?);
-        let stranger = |_| anyhow!("{base} answered {status}, and does not seem to be a Selvedge control plane");
-        if status.is_success() {
-            return serde_json::from_slice(&body).map_err(stranger);
-        }
-        let mut problem: Problem = serde_json::from_slice(&body).map_err(stranger)?;
-        if status == StatusCode::UNAUTHORIZED {
-            problem.detail = format!("the control plane at {base} does not accept this token: check SELVEDGE_TOKEN");
-        }
-        Err(Refused(problem).into())
+    pub async fn delete<T: DeserializeOwned>(&self, path: impl fmt::Display) -> Result<T> {
+        self.call(Method::DELETE, path).send().await
     }
+
+    /// Up to `most`, from as many pages as that takes.
+    pub async fn list<T: DeserializeOwned>(&self, path: impl fmt::Display, most: usize) -> Result<Vec<T>> {
+        let (mut query, mut all) = (Some(format!("?limit={}", most.min(1000))), Vec::new());
+        while let Some(page) = query.filter(|_| all.len() < most) {
+            let read = async |response: Response| {
+                let next = response
+                    .headers()
+                    .get(LINK)
+                    .and_then(|link| Some(link.to_str().ok()?.strip_prefix('<')?.split_once('>')?.0.to_owned()));
+                Ok((next, response.json::<Vec<T>>().await?))
+            };
+            let items;
+            (query, items) = self.call(Method::GET, format_args!("{path}{page}")).run(read).await?;
+            all.extend(items);
+        }
+        all.truncate(most);
+        Ok(all)
+    }
+}
+
+pub struct Call<'a> {
+    api: &'a Api,
+    method: Method,
+    path: String,
+    query: Vec<(&'static str, String)>,
+    headers: HeaderMap,
+    body: Bytes,
+    progress: Option<ProgressBar>,
+}
+
+impl Call<'_> {
+    pub fn query(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
+        self.query.extend(value.map(|value| (name, value.to_string())));
+        self
+    }
+
+    pub fn header(mut self, name: HeaderName, value: &str) -> Result<Self> {
+        self.headers.insert(name, value.parse()?);
+        Ok(self)
+    }
+
+    pub fn json(self, body: &impl Serialize) -> Result<Self> {
+        Self { body: serde_json::to_vec(body)?.into(), ..self }.header(CONTENT_TYPE, "application/json")
+    }
+
+    pub fn upload(mut self, body: Bytes, progress: ProgressBar) -> Self {
+        self.headers.insert(CONTENT_LENGTH, body.len().into());
+        Self { body, progress: Some(progress), ..self }
+    }
+
+    pub async fn send<T: DeserializeOwned>(self) -> Result<T> {
+        self.run(async |response| response.json().await).await
+    }
+
+    /// `read` gets the answer if that is a success. It is run anew if the answer breaks off.
+    pub async fn run<T>(self, read: impl AsyncFn(Response) -> reqwest::Result<T>) -> Result<T> {
+        let Api { urls, preferred, .. } = self.api;
+        let (mut failures, mut waited, mut told) = (0, Duration::ZERO, None::<anyhow::Error>);
+        loop {
+            let (base, mut wait) = (&urls[preferred.load(Relaxed) % urls.len()], None);
+            let attempt = async {
+                let response = self.request(base).send().await?;
+                wait = response
+                    .headers()
+                    .get(RETRY_AFTER)
+                    .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
+                    .map(Duration::from_secs);
+                if response.status().is_success() {
+                    read(response).await.map(Ok)
+                } else {
+                    response.json().await.map(Err)
+                }
+            };
+            let error = match attempt.await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(Problem { status: 429, .. }))
+                    if let Some(wait) = wait.filter(|wait| waited + *wait <= MOST_WAITING) =>
+                {
+                    waited += wait;
+                    tokio::time::sleep(wait).await;
+                    continue;
+                }
+                Ok(Err(problem @ Problem { status: 401, .. })) => {
+                    let detail = format!(
+                        "the control plane at {base} does not accept this token: check SELVEDGE_TOKEN, or log in again"
+                    );
+                    return Err(Refused(Problem { detail, ..problem }).into());
+                }
+                Ok(Err(problem)) if problem.status != 503 => return Err(Refused(problem).into()),
+                Ok(Err(problem)) => Refused(problem).into(),
+                Err(error) => unreachable(base, &error),
+            };
+            // What a living control node says tells more than that another is dead.
+            let error = told.take().filter(|first| first.is::<Refused>() || !error.is::<Refused>()).unwrap_or(error);
+            failures += 1;
+            if failures >= urls.len() {
+                return Err(error);
+            }
+            told = Some(error);
+            preferred.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn request(&self, base: &str) -> reqwest::RequestBuilder {
+        const PIECE: usize = 64 * 1024;
+        let request = self.api.http.request(self.method.clone(), format!("{base}/v1/{}", self.path));
+        let (request, body) =
+            (request.query(&self.query).headers(self.headers.clone()).bearer_auth(&self.api.token), self.body.clone());
+        let Some(progress) = self.progress.clone() else { return request.body(body) };
+        let pieces = (0..body.len()).step_by(PIECE).map(move |start| {
+            let end = body.len().min(start + PIECE);
+            progress.set_position(end as u64);
+            Ok::<_, std::io::Error>(body.slice(start..end))
+        });
+        request.body(reqwest::Body::wrap_stream(stream::iter(pieces)))
+    }
+}
+
+fn unreachable(base: &str, error: &reqwest::Error) -> anyhow::Error {
+    if causes(error).any(|cause| cause.is::<serde_json::Error>()) {
+        return anyhow!("{base} does not seem to be a Selvedge control plane");
+    }
+    let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
+    let hint = if cause.contains("certificate") {
+        "SELVEDGE_CA, or --ca, is its ca.pem"
+    } else {
+        "it is running and that SELVEDGE_URL is right"
+    };
+    anyhow!("cannot reach the control plane at {base} ({cause}): check that {hint}")
 }

@@ -50,7 +50,7 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
         if !no_demo {
             start_origin(address)?;
         }
-        let api = Api::new(credentials.clone())?;
+        let api = Api::new(credentials.clone(), None)?;
         let Some(site) = site else {
             let demo = if no_demo { None } else { start_demo(&dir, address, &api).await? };
             return Ok(welcome(&dir, address, credentials, demo.as_ref()));
@@ -122,8 +122,7 @@ fn first_host(site: &SiteFile) -> String {
 }
 
 fn curl(site: &SiteFile, address: IpAddr, credentials: &Credentials) -> String {
-    let (host, port, ca) =
-        (first_host(site), 443 + PORT_OFFSET, word(credentials.ca.as_deref().unwrap_or(Path::new(""))));
+    let (host, port, ca) = (first_host(site), 443 + PORT_OFFSET, word(credentials.ca_file()));
     let resolved =
         if address.is_ipv6() { format!("'{host}:{port}:[{address}]'") } else { format!("{host}:{port}:{address}") };
     format!("curl -i --cacert {ca} --resolve {resolved} https://{host}:{port}/")
@@ -133,7 +132,7 @@ fn welcome(dir: &Path, address: IpAddr, credentials: &Credentials, demo: Option<
     let [dns, http, https] = [53, 80, 443].map(|port| port + PORT_OFFSET);
     let mut text = format!(
         "\nSelvedge is running on {address}: DNS {dns}, HTTP {http}, HTTPS {https}. The API is at {}.\n",
-        credentials.base()
+        credentials.url
     );
     let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
     if std::path::absolute(DEV_DIR).ok().as_ref() != Some(&dir) {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::client::{Api, SiteFile, conclude};
+use crate::client::{Api, Output, SiteFile};
 use crate::diagnostic::{self, say};
 use crate::plugin::Project;
 
@@ -68,7 +68,8 @@ impl Watch {
     async fn deploy(&self) -> Result<SiteFile> {
         let site = SiteFile::read(&self.site)?;
         let deployed = site.deploy(&self.api).await?;
-        conclude(
+        Output::default().conclude(
+            &deployed,
             &format!("Deployed version {} of {}", deployed.version, site.spec.name),
             &deployed.receipt,
             Default::default(),

@@ -7,13 +7,15 @@ use http::StatusCode;
 use selvedge_control_plane::ControlPlane;
 use selvedge_dns::Dns;
 use selvedge_edge::Edge;
-use selvedge_link::calls::{Call, Explain};
+use selvedge_link::calls::{Call, Explain, removed};
 use selvedge_link::{Caller, LinkTls, Peers};
+use selvedge_model::Digest;
 use selvedge_net::{Audience, Drain, Interim, Listener, Refusal, Request, Response, Service, Workers};
 use selvedge_origin_shield::Tiers;
 
 pub struct Link {
     pub peers: Arc<Peers>,
+    pub tls: LinkTls,
     pub control: Option<Arc<ControlPlane>>,
     pub tiers: Option<Arc<Tiers>>,
     pub edge: Option<Arc<Edge>>,
@@ -26,13 +28,13 @@ fn json(value: &impl serde::Serialize) -> Option<Response> {
 
 impl Link {
     /// On the serving threads, so that a probe finds out whether they are alive.
-    pub fn serve(self: &Arc<Self>, listener: Listener, tls: &LinkTls, workers: &Workers, drain: &Drain) -> Result<()> {
-        let (link, config) = (self.clone(), tls.server.clone());
+    pub fn serve(self: &Arc<Self>, listener: Listener, workers: &Workers, drain: &Drain) -> Result<()> {
+        let (link, config) = (self.clone(), self.tls.server.clone());
         Ok(listener.accept(workers, drain, move |stream, _, drain| {
             let link = link.clone();
-            selvedge_net::serve_tls(stream, config.clone(), Audience::Fleet, drain, |tls| Connection {
-                link,
-                caller: tls.peer_certificates().and_then(|chain| Caller::of(chain.first()?)),
+            selvedge_net::serve_tls(stream, config.clone(), Audience::Fleet, drain, |tls| {
+                let caller = tls.peer_certificates().and_then(|chain| Caller::of(chain.first()?));
+                Connection { link, key: caller.as_ref().map(Caller::key_digest), caller }
             })
         })?)
     }
@@ -40,7 +42,7 @@ impl Link {
     /// `None` if this node has no role for the call, or is not serving.
     async fn answer(&self, call: Call, caller: Option<&Caller>, request: Request) -> Option<Response> {
         match call {
-            Call::Join | Call::Follow | Call::Report | Call::Plugin => {
+            Call::Join | Call::Follow | Call::Report | Call::Plugin | Call::Renew | Call::Presence => {
                 Some(self.control.as_ref()?.answer(call, caller.cloned(), request).await)
             }
             Call::Health => {
@@ -66,10 +68,14 @@ impl Link {
 struct Connection {
     link: Arc<Link>,
     caller: Option<Caller>,
+    key: Option<Digest>,
 }
 
 impl Service for Connection {
     async fn respond(&self, request: Request, _: &Interim) -> Response {
+        if self.key.is_some_and(|key| self.link.tls.is_revoked(&key)) {
+            return removed().into();
+        }
         let not_here = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "this node is not serving that").into();
         match Call::admit(request.uri().path(), self.caller.as_ref()) {
             Ok(call) => self.link.answer(call, self.caller.as_ref(), request).await.unwrap_or_else(not_here),

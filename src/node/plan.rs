@@ -1,139 +1,15 @@
-//! What a node is to do, from flags, the environment and a file, in that order of precedence.
+//! What a node is to do.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::Args;
-use ipnet::IpNet;
+use anyhow::{Context, Result};
+use selvedge_control_plane::{Flags, Storage};
 use selvedge_link::JoinToken;
-use selvedge_model::values::Network;
-use selvedge_model::{API_PORT, LINK_PORT, Name, PluginLimits, Role, Roles, toml_file};
+use selvedge_model::{Name, Node, NodeSettings, Role, Roles};
 use selvedge_plugin_host::Backtraces;
-use serde::{Deserialize, Deserializer};
-use url::Url;
-
-use crate::diagnostic::TextFile;
-
-const DEFAULT_CACHE_MB: u32 = 512;
-const DEFAULT_DISK_MB: u32 = 8192;
-
-#[derive(Args, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ServeArguments {
-    /// A TOML file with any of the other flags as keys, written with underscores
-    #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
-    #[serde(skip)]
-    pub config: Option<PathBuf>,
-    /// Any of control, dns, edge and shield, separated by commas
-    #[arg(long, env = "SELVEDGE_ROLES", value_delimiter = ',')]
-    #[serde(deserialize_with = "one_or_many")]
-    pub roles: Vec<Role>,
-    /// The address to listen on; may be repeated
-    #[arg(long, env = "SELVEDGE_LISTEN", value_name = "IP", value_delimiter = ',', value_parser = trimmed::<IpAddr>)]
-    #[serde(deserialize_with = "one_or_many")]
-    pub listen: Vec<IpAddr>,
-    /// Where the node keeps its identity and state
-    #[arg(long, env = "SELVEDGE_DIR")]
-    pub dir: Option<PathBuf>,
-    /// The node's name, fixed when it first starts [default: its first role and its address]
-    #[arg(long, env = "SELVEDGE_NAME")]
-    pub name: Option<Name>,
-    /// The place that the node is in [default: default]
-    #[arg(long, env = "SELVEDGE_POP")]
-    pub pop: Option<Name>,
-    /// Edges prefer the shields of their own region
-    #[arg(long, env = "SELVEDGE_REGION")]
-    pub region: Option<Name>,
-    /// The node's share of the objects, relative to the other edges of its PoP or the other shields [default: 100]
-    #[arg(long, env = "SELVEDGE_WEIGHT", value_name = "N")]
-    pub weight: Option<u32>,
-    /// From `selvedge node token`; a node that has joined takes only the control plane's address from it
-    #[arg(long, env = "SELVEDGE_JOIN", value_name = "TOKEN", hide_env_values = true)]
-    pub join: Option<String>,
-    /// The address that DNS hands out; may be repeated [default: --listen]
-    #[arg(long, env = "SELVEDGE_PUBLIC", value_name = "IP", value_delimiter = ',', value_parser = trimmed::<IpAddr>)]
-    #[serde(deserialize_with = "one_or_many")]
-    pub public: Vec<IpAddr>,
-    /// The address that other nodes dial [default: --listen, or else --public]
-    #[arg(long, env = "SELVEDGE_ADVERTISE", value_name = "IP")]
-    pub advertise: Option<IpAddr>,
-    /// Added to the ports for DNS, HTTP and HTTPS [default: 0]
-    #[arg(long, env = "SELVEDGE_PORT_OFFSET", value_name = "N")]
-    pub port_offset: Option<u16>,
-    /// Serving threads [default: the CPUs that the process may use]
-    #[arg(long, env = "SELVEDGE_WORKERS", value_name = "N")]
-    pub workers: Option<NonZeroUsize>,
-    /// Memory for cached objects, in MiB [default: 512]
-    #[arg(long, env = "SELVEDGE_CACHE_MB", value_name = "N")]
-    pub cache_mb: Option<u32>,
-    /// Disk space for cached objects, in MiB; 0 for none [default: 8192]
-    #[arg(long, env = "SELVEDGE_DISK_MB", value_name = "N")]
-    pub disk_mb: Option<u32>,
-    /// A name server for origins' names; may be repeated [default: the system's]
-    #[arg(long, env = "SELVEDGE_RESOLVER", value_name = "IP[:PORT]", value_delimiter = ',', value_parser = trimmed::<NameServer>)]
-    #[serde(deserialize_with = "one_or_many")]
-    pub resolver: Vec<NameServer>,
-    /// After SIGTERM, how long to go on taking connections while DNS stops naming the node [default: 0]
-    #[arg(long, env = "SELVEDGE_DRAIN_DELAY", value_name = "SECONDS")]
-    pub drain_delay: Option<u32>,
-    /// A database of countries in MaxMind's format (.mmdb), for plugins that ask for a visitor's
-    #[arg(long, env = "SELVEDGE_GEOIP", value_name = "FILE")]
-    pub geoip: Option<PathBuf>,
-    /// Control only: a ceiling for all plugins, such as cpu_ms=100; may be repeated
-    #[arg(long, env = "SELVEDGE_PLUGIN_LIMIT", value_name = "NAME=N", value_delimiter = ',')]
-    #[serde(deserialize_with = "one_or_many")]
-    pub plugin_limit: Vec<String>,
-    /// Control only: proxies in front of the edges, whose X-Forwarded-For and -Proto are believed; may be repeated
-    #[arg(long, env = "SELVEDGE_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',')]
-    #[serde(deserialize_with = "one_or_many")]
-    pub trusted_proxy: Vec<Network>,
-    /// Control only: a private range in which origins may be; may be repeated
-    #[arg(long, env = "SELVEDGE_ALLOW_PRIVATE", value_name = "CIDR", value_delimiter = ',')]
-    #[serde(deserialize_with = "one_or_many")]
-    pub allow_private: Vec<Network>,
-    /// Control only: a file of 64 hex digits, which seal stored keys [default: one made in --dir]
-    #[arg(long, env = "SELVEDGE_MASTER_KEY", value_name = "FILE")]
-    pub master_key: Option<PathBuf>,
-    /// Control only: file:///FOLDER or s3://BUCKET/PREFIX, for plugins [default: a folder in --dir]
-    #[arg(long, env = "SELVEDGE_OBJECT_STORE", value_name = "URL")]
-    pub object_store: Option<Url>,
-}
-
-/// An address, with a port unless that is 53.
-#[derive(Clone, Copy)]
-pub struct NameServer(SocketAddr);
-
-impl FromStr for NameServer {
-    type Err = std::net::AddrParseError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().or_else(|_| text.parse().map(|address| SocketAddr::new(address, 53))).map(Self)
-    }
-}
-
-fn trimmed<T: FromStr>(text: &str) -> Result<T, T::Err> {
-    text.trim().parse()
-}
-
-/// A list, or one string as the flag takes it.
-fn one_or_many<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(value: D) -> Result<Vec<T>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string or a list of strings")]
-    enum Written {
-        One(String),
-        Many(Vec<String>),
-    }
-    let text = match Written::deserialize(value)? {
-        Written::One(text) => text,
-        Written::Many(items) => items.join(","),
-    };
-    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-    items.map(|item| item.parse().map_err(serde::de::Error::custom)).collect()
-}
 
 pub struct Plan {
     pub roles: Roles,
@@ -152,132 +28,41 @@ pub struct Plan {
     pub weight: u32,
     pub name_servers: Vec<SocketAddr>,
     pub drain_delay: Duration,
-    pub trusted_proxies: Vec<IpNet>,
-    pub allow_private: Vec<IpNet>,
-    pub master_key: Option<PathBuf>,
-    pub object_store: Option<Url>,
+    pub flags: Flags,
+    pub storage: Storage,
     /// The API is plain HTTP on loopback addresses.
     pub plain_api: bool,
     pub geoip: Option<PathBuf>,
-    pub plugin_limits: PluginLimits,
     pub backtraces: Backtraces,
 }
 
-impl ServeArguments {
-    fn over(self, file: &TextFile) -> Result<Self> {
-        fn or<T>(own: Vec<T>, other: Vec<T>) -> Vec<T> {
-            if own.is_empty() { other } else { own }
-        }
-        let other: Self = toml_file::parse(&file.text).map_err(|error| file.error(error))?;
-        Ok(Self {
-            config: None,
-            roles: or(self.roles, other.roles),
-            listen: or(self.listen, other.listen),
-            dir: self.dir.or(other.dir.map(|path| file.resolve(path))),
-            name: self.name.or(other.name),
-            pop: self.pop.or(other.pop),
-            join: self.join.or(other.join),
-            public: or(self.public, other.public),
-            advertise: self.advertise.or(other.advertise),
-            port_offset: self.port_offset.or(other.port_offset),
-            workers: self.workers.or(other.workers),
-            cache_mb: self.cache_mb.or(other.cache_mb),
-            disk_mb: self.disk_mb.or(other.disk_mb),
-            region: self.region.or(other.region),
-            weight: self.weight.or(other.weight),
-            resolver: or(self.resolver, other.resolver),
-            drain_delay: self.drain_delay.or(other.drain_delay),
-            geoip: self.geoip.or(other.geoip.map(|path| file.resolve(path))),
-            plugin_limit: [other.plugin_limit, self.plugin_limit].concat(),
-            trusted_proxy: or(self.trusted_proxy, other.trusted_proxy),
-            allow_private: or(self.allow_private, other.allow_private),
-            master_key: self.master_key.or(other.master_key.map(|path| file.resolve(path))),
-            object_store: self.object_store.or(other.object_store),
-        })
-    }
-
-    fn check(&self, roles: &Roles) -> Result<()> {
-        ensure!(!roles.is_empty(), "say what this node is with --roles: any of control, dns, edge and shield");
-        ensure!(!self.listen.is_empty(), "say which address to listen on with --listen");
-        let for_control = !self.allow_private.is_empty()
-            || !self.trusted_proxy.is_empty()
-            || !self.plugin_limit.is_empty()
-            || self.master_key.is_some()
-            || self.object_store.is_some();
-        ensure!(
-            roles.has(Role::Control) || !for_control,
-            "--allow-private, --trusted-proxy, --plugin-limit, --master-key and --object-store belong on the control node, which tells the others"
-        );
-        ensure!(
-            !roles.has(Role::Control) || self.join.is_none(),
-            "a control node starts a fleet, so it takes no --join"
-        );
-        let port_offset = self.port_offset.unwrap_or(0);
-        ensure!(port_offset.checked_add(443).is_some(), "--port-offset can be at most {}", u16::MAX - 443);
-        let clash =
-            [53, 80, 443].map(|port| port + port_offset).into_iter().find(|port| [API_PORT, LINK_PORT].contains(port));
-        ensure!(
-            clash.is_none(),
-            "that --port-offset puts a public port on {API_PORT} or {LINK_PORT}, which the fleet uses"
-        );
-        ensure!(
-            self.cache_mb != Some(0) && !matches!(self.disk_mb, Some(1..32)),
-            "--cache-mb is at least 1, and --disk-mb is 0 or at least 32"
-        );
-        ensure!(self.weight != Some(0), "--weight is at least 1");
-        Ok(())
-    }
-
-    pub fn into_plan(mut self) -> Result<Plan> {
-        if let Some(path) = self.config.take() {
-            self = self.over(&TextFile::read(&path)?)?;
-        }
-        let roles: Roles = self.roles.iter().copied().collect();
-        self.check(&roles)?;
-        let mut plugin_limits = PluginLimits::default();
-        self.plugin_limit.iter().try_for_each(|setting| plugin_limits.set(setting)).context("--plugin-limit")?;
-
-        let wildcard = self.public.iter().chain(&self.advertise).find(|address| address.is_unspecified());
-        ensure!(wildcard.is_none(), "--public and --advertise take an address that others can reach, not a wildcard");
-        let concrete: Vec<_> = self.listen.iter().copied().filter(|address| !address.is_unspecified()).collect();
-        let advertise = self.advertise.or(concrete.first().or(self.public.first()).copied());
-        let advertise = advertise
-            .context("--listen is a wildcard, so say with --public or --advertise how others reach this node")?;
-        let public = if self.public.is_empty() { concrete } else { self.public };
-        ensure!(
-            !roles.has(Role::Edge) || !public.is_empty(),
-            "--listen is a wildcard, so say with --public what DNS should hand out"
-        );
-        Ok(Plan {
-            roles,
-            listen: self.listen,
-            dir: std::path::absolute(self.dir.context("say where the node keeps its state with --dir")?)?,
-            name: self.name,
-            pop: self.pop.map_or_else(|| "default".parse(), Ok)?,
-            join: self.join,
-            public,
-            link: (advertise, LINK_PORT).into(),
-            port_offset: self.port_offset.unwrap_or(0),
-            workers: self.workers.map_or_else(std::thread::available_parallelism, Ok)?,
-            cache_bytes: u64::from(self.cache_mb.unwrap_or(DEFAULT_CACHE_MB)) << 20,
-            disk_bytes: u64::from(self.disk_mb.unwrap_or(DEFAULT_DISK_MB)) << 20,
-            region: self.region,
-            weight: self.weight.unwrap_or(100),
-            name_servers: self.resolver.into_iter().map(|server| server.0).collect(),
-            drain_delay: Duration::from_secs(self.drain_delay.unwrap_or(0).into()),
-            trusted_proxies: self.trusted_proxy.into_iter().map(|range| range.0).collect(),
-            allow_private: self.allow_private.into_iter().map(|range| range.0).collect(),
-            master_key: self.master_key,
-            object_store: self.object_store,
-            plain_api: false,
-            geoip: self.geoip,
-            plugin_limits,
-            backtraces: Backtraces::Functions,
-        })
-    }
-}
-
 impl Plan {
+    /// What the operator has set centrally wins over the flags.
+    pub fn adopt(&mut self, NodeSettings { workers, cache_mb, disk_mb, drain_delay, resolver, .. }: NodeSettings) {
+        let bytes = |mebibytes| u64::from(mebibytes) << 20;
+        self.workers = workers.unwrap_or(self.workers);
+        (self.cache_bytes, self.disk_bytes) =
+            (cache_mb.map_or(self.cache_bytes, bytes), disk_mb.map_or(self.disk_bytes, bytes));
+        self.drain_delay = drain_delay.map_or(self.drain_delay, |seconds| Duration::from_secs(seconds.into()));
+        if !resolver.is_empty() {
+            self.name_servers = resolver.into_iter().map(|server| server.0).collect();
+        }
+    }
+
+    pub fn node(&self, name: Name) -> Node {
+        Node {
+            name,
+            roles: self.roles.clone(),
+            pop: self.pop.clone(),
+            region: self.region.clone(),
+            weight: self.weight,
+            public: self.public.clone(),
+            link: self.link,
+            listen: self.listen.clone(),
+            settings: NodeSettings::default(),
+        }
+    }
+
     pub fn join_token(&self) -> Result<JoinToken> {
         let missing = "this node has not joined a fleet yet: pass --join with a token from `selvedge node token`";
         Ok(self.join.as_deref().context(missing)?.parse()?)

@@ -11,6 +11,7 @@ use tokio::process::Command;
 use wit_component::ComponentEncoder;
 
 const TARGET: &str = "wasm32-unknown-unknown";
+const JS_BUNDLER: &str = "rolldown.config.js";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Language {
@@ -77,17 +78,10 @@ impl Project {
         let component = match self.language {
             Language::Rust => self.build_rust().await?,
             Language::Js => {
-                let arguments = [
-                    "componentize",
-                    "src/index.js",
-                    "--bundle",
-                    "--wit",
-                    "wit",
-                    "--world-name",
-                    "plugin",
-                    "--out",
-                    out,
-                ];
+                let settings =
+                    ["--bundle-config", JS_BUNDLER].into_iter().filter(|_| self.absolute.join(JS_BUNDLER).exists());
+                let arguments = "componentize src/index.js --bundle --wit wit --world-name plugin".split(' ');
+                let arguments: Vec<_> = arguments.chain(settings).chain(["--out", out]).collect();
                 self.run(&JCO, &arguments).await.and_then(|_| Ok(std::fs::read(&made)?))?
             }
             Language::Python => {

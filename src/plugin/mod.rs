@@ -13,8 +13,8 @@ use clap::Subcommand;
 use selvedge_model::Name;
 
 pub use self::build::Project;
-use crate::client::{self, Api};
-use crate::credentials::Credentials;
+use crate::arguments::Globals;
+use crate::client::Client;
 use crate::diagnostic::say;
 
 #[derive(Subcommand)]
@@ -41,8 +41,7 @@ pub enum PluginCommand {
     Counters { site: Name },
 }
 
-pub async fn run(command: PluginCommand) -> Result<()> {
-    let connect = || Api::new(Credentials::find()?);
+pub async fn run(command: PluginCommand, globals: &Globals) -> Result<()> {
     match command {
         PluginCommand::New(arguments) => new::run(&arguments),
         PluginCommand::Build { folder } => {
@@ -52,7 +51,7 @@ pub async fn run(command: PluginCommand) -> Result<()> {
             Ok(())
         }
         PluginCommand::Test { path, no_build } => test::run(&path, !no_build).await,
-        PluginCommand::Logs { site } => client::activity::logs(&connect()?, &site).await,
-        PluginCommand::Counters { site } => client::activity::counters(&connect()?, &site).await,
+        PluginCommand::Logs { site } => Client::new(globals)?.plugin_logs(&site).await,
+        PluginCommand::Counters { site } => Client::new(globals)?.plugin_counters(&site).await,
     }
 }

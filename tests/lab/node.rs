@@ -29,7 +29,11 @@ pub struct Output {
 
 impl Output {
     pub async fn of(command: &mut Command) -> Self {
-        let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("the command hangs").unwrap();
+        Self::within(PATIENCE, command).await
+    }
+
+    pub async fn within(patience: std::time::Duration, command: &mut Command) -> Self {
+        let output = tokio::time::timeout(patience, command.output()).await.expect("the command hangs").unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
         Self { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }

@@ -8,14 +8,14 @@ use selvedge_model::{Change, Deployment, Digest, Fleet, Name, SiteId, SiteVersio
 
 /// What the control plane would send for a deploy (0), a purge (1) or a deletion (2).
 fn step(fleet: &Fleet, name: &str, action: u8, epoch: u64) -> Option<Change> {
-    let site = SiteId { tenant: Name::operator(), name: name.parse().unwrap() };
+    let site = SiteId::new(Name::operator(), name.parse().unwrap());
     let mut spec =
         site_file::parse(include_str!("../../src/dev/demo.toml"), |path, _| Ok(Digest::of(path).to_string())).unwrap();
     spec.name = site.name.clone();
-    let deploy = |version| Change::Site(Deployment { site: Arc::new(version), certificate: None });
+    let deploy = |version| Change::Site(Deployment { site: Arc::new(version), certificate: None, trial: None });
     match (action, fleet.sites.get(&site)) {
         (0, None) => Some(deploy(SiteVersion::first(Name::operator(), epoch, spec))),
-        (0, Some(live)) => Some(deploy(live.site.next(spec))),
+        (0, Some(live)) => Some(deploy(live.site.next(live.site.number + 1, spec))),
         (1, Some(_)) => Some(Change::Purge { number: fleet.last_purge(&site) + 1, site, purge: Arc::default() }),
         (_, live) => live.map(|_| Change::SiteRemoved(site)),
     }

@@ -188,7 +188,11 @@ async fn status_shows_what_each_node_has_served() {
     eventually("the counts arrive", async || {
         let status = fleet.control.run(&["status"]).await.ok();
         let west: Vec<_> = status.lines().find(|line| line.starts_with("west")).unwrap().split_whitespace().collect();
-        west[1..3] == ["edge", "west"] && west[4] == "3" && west[5] != "0" && west[8] == "ready"
+        west[1..3] == ["edge", "west"]
+            && west[4] == "3"
+            && west[5] != "0"
+            && west[10..12] == ["100", env!("CARGO_PKG_VERSION")]
+            && west[13] == "ready"
     })
     .await;
 }

@@ -70,6 +70,7 @@ fn described(name: &str, role: Role, node: &Node) -> selvedge_model::Node {
         public: vec![],
         link,
         listen: vec![],
+        settings: Default::default(),
     }
 }
 

@@ -19,6 +19,7 @@ mod origins;
 mod pools;
 mod presets;
 mod profiles;
+mod projects;
 mod proxying;
 mod purging;
 mod recovery;

@@ -108,7 +108,12 @@ fn the_manuals_examples_are_valid_sites() {
         assert!(!examples.is_empty(), "{page}");
         for example in examples {
             let read = |path: &str, _| Ok(selvedge_model::Digest::of(path).to_string());
-            assert_eq!(selvedge_model::site_file::parse(&(before.clone() + example), read).err(), None, "{example}");
+            let after = if before.contains("routes") || example.contains("[[routes]]") { "" } else { route };
+            assert_eq!(
+                selvedge_model::site_file::parse(&[&before, example, after].concat(), read).err(),
+                None,
+                "{example}"
+            );
         }
     }
 }

@@ -16,6 +16,20 @@ async fn they_share_the_cache_and_the_purges_of_visitors() {
 }
 
 #[tokio::test]
+async fn what_is_fetched_with_a_field_that_may_be_a_secret_is_cached_only_for_that_field() {
+    let lab = Lab::with_sampler(&[], "").await;
+    lab.origin.answer(|seen| Reply::ok(format!("{} for [{}]", seen.number, seen.header("x-key")), &[FRESH]));
+    for (url, path) in [("http://main".to_owned(), "/a"), (format!("http://{HOST}"), "/b"), (lab.origin.url(), "/c")] {
+        let ask = async |key| {
+            lab.get(&format!("/h?do=forward&to={url}{path}&n={}", fastrand::u64(..))).header("x-key", key).await.text()
+        };
+        let first = ask("secret").await;
+        assert!(first.ends_with("[secret]") && ask("secret").await == first, "{first}");
+        assert!(ask("guess").await.ends_with("[guess]") && lab.text(path).await.ends_with("[]"), "{url}");
+    }
+}
+
+#[tokio::test]
 async fn they_go_only_to_the_site_its_origins_and_the_hosts_that_this_plugin_lists() {
     let (listed, others, unlisted) = (Origin::start().await, Origin::start().await, Origin::start().await);
     let neighbour = sampler("q", &format!("hosts = ['{}']", others.url()));

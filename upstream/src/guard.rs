@@ -1,10 +1,10 @@
 //! Keeps sites from using a node to reach the network that it stands in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
-use selvedge_model::{API_PORT, Fleet, LINK_PORT, Name};
+use selvedge_model::{API_PORT, Fleet, LINK_PORT, Name, PrivateGrant};
 
 /// Whether an address belongs to the public internet, by IANA's registries of special-purpose addresses.
 pub fn is_public(address: IpAddr) -> bool {
@@ -50,6 +50,8 @@ pub enum Forbidden {
 #[derive(Clone, Debug, Default)]
 pub struct Guard {
     allowed: Vec<IpNet>,
+    /// For tenants other than the operator.
+    granted: BTreeMap<Name, Vec<PrivateGrant>>,
     closed: BTreeSet<SocketAddr>,
     /// Some node listens on every address that it has, and so on ones that nobody has told us.
     unlisted_nodes: bool,
@@ -64,8 +66,10 @@ impl Guard {
                 .flat_map(|node| node.listen.iter().chain(&node.public).copied().chain([node.link.ip()]))
         };
         let listeners = addresses().flat_map(|address| [API_PORT, LINK_PORT].map(|port| (address, port).into()));
+        let granted = fleet.tenants().filter(|tenant| !tenant.settings.allow_private.is_empty());
         Self {
             allowed: fleet.settings.allow_private.clone(),
+            granted: granted.map(|tenant| (tenant.name.clone(), tenant.settings.allow_private.clone())).collect(),
             closed: listeners.chain(fleet.settings.closed.iter().copied()).collect(),
             unlisted_nodes: addresses().any(|address| address.is_unspecified()),
         }
@@ -77,8 +81,15 @@ impl Guard {
         if maybe_a_node || self.closed.contains(&(address, port).into()) {
             return Err(Forbidden::Fleet(destination));
         }
+        let is_allowed = || match tenant.is_operator() {
+            true => self.allowed.iter().any(|range| range.contains(&address)),
+            false => self.granted.get(tenant).into_iter().flatten().any(|grant| grant.covers((address, port).into())),
+        };
         // Connecting to the unspecified address reaches this machine under a name that `closed` does not list.
-        let allowed = !address.is_unspecified() && self.allowed.iter().any(|range| range.contains(&address));
-        if is_public(address) || (allowed && tenant.is_operator()) { Ok(()) } else { Err(Forbidden::Private(address)) }
+        if is_public(address) || (!address.is_unspecified() && is_allowed()) {
+            Ok(())
+        } else {
+            Err(Forbidden::Private(address))
+        }
     }
 }

@@ -21,6 +21,7 @@ pub use error::OriginError;
 pub use exchange::is_repeatable;
 pub use guard::{Forbidden, Guard, is_public};
 pub use origin::Origin;
+pub use resolve::Resolver;
 pub use tls::Tls;
 
 /// What all of a node's origins share.

@@ -8,6 +8,7 @@ use arc_swap::ArcSwapOption;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::proto::rr::{RData, Record};
 use selvedge_model::Server;
 use selvedge_net::BoxError;
 
@@ -15,7 +16,7 @@ use selvedge_net::BoxError;
 const SHORTEST: Duration = Duration::from_secs(1);
 const LONGEST: Duration = Duration::from_secs(300);
 
-pub(crate) struct Resolver {
+pub struct Resolver {
     name_servers: Vec<SocketAddr>,
     hickory: OnceLock<Result<TokioResolver, String>>,
 }
@@ -45,9 +46,24 @@ impl Resolver {
         Ok(builder.build()?)
     }
 
+    fn hickory(&self) -> Result<&TokioResolver, String> {
+        self.hickory.get_or_init(|| self.build().map_err(|error| error.to_string())).as_ref().map_err(String::clone)
+    }
+
+    /// The TXT records of an absolute name, each with its strings joined, as they are now.
+    pub async fn texts(&self, name: &str) -> Result<Vec<Vec<u8>>, BoxError> {
+        self.hickory()?.clear_cache();
+        let found = match self.hickory()?.txt_lookup(format!("{name}.")).await {
+            Err(error) if error.is_no_records_found() => return Ok(Vec::new()),
+            found => found?,
+        };
+        let text =
+            |record: &Record| if let RData::TXT(text) = &record.data { Some(text.txt_data.concat()) } else { None };
+        Ok(found.answers().iter().filter_map(text).collect())
+    }
+
     async fn look_up(&self, name: String) -> Result<(Vec<IpAddr>, Instant), BoxError> {
-        let hickory = self.hickory.get_or_init(|| self.build().map_err(|error| error.to_string())).as_ref();
-        let found = hickory.map_err(String::clone)?.lookup_ip(name).await?;
+        let found = self.hickory()?.lookup_ip(name).await?;
         Ok((found.iter().collect(), found.valid_until()))
     }
 }

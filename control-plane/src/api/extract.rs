@@ -1,46 +1,21 @@
 //! Reading a request's parts, so that each mistake in them is answered as a problem.
 
-use std::sync::Arc;
-
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::AUTHORIZATION;
+use http::header::{IF_MATCH, IF_NONE_MATCH};
 use http::request::Parts;
 use http_body::Body as _;
-use selvedge_model::{Name, SiteId};
+use selvedge_model::values::Label;
+use selvedge_net::Body;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 
-use crate::ControlPlane;
 use crate::problem::{Error, Outcome};
+use crate::sites::Terms;
 
-/// A site's record must fit into one request to etcd, twice.
-const MAX_JSON_BYTES: usize = 512 * 1024;
-
-/// Proof that the request has a valid token. Every handler takes one.
-pub(super) struct Client {
-    pub tenant: Name,
-}
-
-impl Client {
-    pub fn site(&self, name: Name) -> SiteId {
-        SiteId { tenant: self.tenant.clone(), name }
-    }
-}
-
-impl FromRequestParts<Arc<ControlPlane>> for Client {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, control: &Arc<ControlPlane>) -> Outcome<Self> {
-        let unauthorized = |why: &str| Error::Refused(StatusCode::UNAUTHORIZED, why.to_owned());
-        let credentials = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, token) = credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| unauthorized("send a token, as `Authorization: Bearer TOKEN`"))?;
-        let grant = control.authenticate(token.trim()).await?;
-        grant.map(|grant| Self { tenant: grant.tenant }).ok_or_else(|| unauthorized("the token is not valid"))
-    }
-}
+pub(super) const MAX_JSON_BYTES: usize = 512 * 1024;
 
 /// An extractor of axum's, with its rejection turned into ours.
 pub(super) struct Valid<T>(pub T);
@@ -60,17 +35,58 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Outcome<Self> {
-        serde_json::from_slice(&read(request, MAX_JSON_BYTES).await?).map(Self).map_err(Error::invalid)
+        serde_json::from_slice(&read(Body::stream(request.into_body()), MAX_JSON_BYTES).await?)
+            .map(Self)
+            .map_err(Error::invalid)
     }
 }
 
-pub(super) async fn read(request: Request, limit: usize) -> Outcome<Bytes> {
+pub(super) async fn read(body: Body, limit: usize) -> Outcome<Bytes> {
     let too_large =
         || Error::Refused(StatusCode::PAYLOAD_TOO_LARGE, format!("the body may have at most {limit} bytes"));
-    if request.body().size_hint().lower() > limit as u64 {
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    selvedge_net::Body::stream(request.into_body()).read(limit).await.map_err(|error| {
+    body.read(limit).await.map_err(|error| {
         if error.is::<http_body_util::LengthLimitError>() { too_large() } else { Error::invalid(error) }
     })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Note {
+    /// For the site's history.
+    note: Option<Label>,
+}
+
+/// Only for the document: [`Terms`] reads them.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header, rename_all = "kebab-case")]
+#[expect(dead_code)]
+pub(super) struct Conditions {
+    /// The `ETag` of the version that must be live, such as `"7"`. Otherwise the answer is 412.
+    if_match: Option<String>,
+    /// `*` if the site must not exist yet.
+    if_none_match: Option<String>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Terms {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Outcome<Self> {
+        let Valid(axum::extract::Query(Note { note })) = Valid::from_request_parts(parts, state).await?;
+        let number = |tag: &http::HeaderValue| tag.to_str().ok()?.trim().trim_matches('"').parse().ok();
+        let expected = match (parts.headers.get(IF_MATCH), parts.headers.get(IF_NONE_MATCH)) {
+            (None, None) => None,
+            (None, Some(any)) if any == "*" => Some(0),
+            (Some(tag), None) if let Some(number) = number(tag) => Some(number),
+            _ => {
+                return Err(Error::Refused(
+                    StatusCode::BAD_REQUEST,
+                    "send If-Match with one version, or If-None-Match: *".to_owned(),
+                ));
+            }
+        };
+        Ok(Self { expected, note, dry_run: false })
+    }
 }

@@ -1,46 +1,70 @@
-//! The HTTP API. Its OpenAPI document is made from the handlers in `routes.rs`.
+//! The HTTP API. Its OpenAPI document is made from the handlers, whose comments are its descriptions.
 
+mod access;
+mod certificates;
+mod doorman;
 mod extract;
-mod routes;
+mod fleet;
+mod paging;
+mod rollouts;
+mod sites;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::extract::{Path, Query, State};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use http::StatusCode;
+use http::header::{CACHE_CONTROL, IF_MATCH, IF_NONE_MATCH};
+use http::{HeaderName, HeaderValue, StatusCode};
 use selvedge_model::api::Problem;
+use selvedge_model::values::Label;
+use selvedge_model::{Digest, Name};
 use selvedge_net::{Body, Interim, Request, Response, Service};
 use tower_service::Service as _;
-use utoipa::OpenApi;
+use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::{OpenApi, PartialSchema};
 use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
+pub(crate) use self::doorman::Doorman;
+use self::extract::{MAX_JSON_BYTES, Valid, read};
+use self::paging::Paging;
 use crate::ControlPlane;
-use crate::problem::Error;
+use crate::problem::{Error, Outcome};
+
+const TENANT: HeaderName = HeaderName::from_static("selvedge-tenant");
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+type Routes = OpenApiRouter<Arc<ControlPlane>>;
+type Control = State<Arc<ControlPlane>>;
+type Answer<T> = Outcome<Json<T>>;
+type Named = Valid<Path<Name>>;
+type Paged = Valid<Query<Paging>>;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Selvedge", description = "The control plane of a Selvedge fleet."),
-    components(schemas(Problem)),
+    info(title = "Selvedge", description = "The control plane of a Selvedge fleet. Any control node answers any request."),
+    components(schemas(Problem, Label)),
     security(("token" = [])),
 )]
 struct Document;
 
+fn header(name: &str, description: &str) -> Parameter {
+    ParameterBuilder::new()
+        .name(name)
+        .parameter_in(ParameterIn::Header)
+        .description(Some(description))
+        .schema(Some(String::schema()))
+        .build()
+}
+
 fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
-    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
-        .routes(routes!(routes::status))
-        .routes(routes!(routes::list_sites))
-        .routes(routes!(routes::get_site, routes::deploy_site, routes::delete_site))
-        .routes(routes!(routes::get_site_version))
-        .routes(routes!(routes::purge_site))
-        .routes(routes!(routes::plugin_activity))
-        .routes(routes!(routes::explain))
-        .routes(routes!(routes::get_plugin, routes::upload_plugin))
-        .routes(routes!(routes::create_join_token))
-        .routes(routes!(routes::get_node))
-        .split_for_parts();
+    let parts = [access::routes(), certificates::routes(), fleet::routes(), rollouts::routes(), sites::routes()];
+    let (router, mut document) =
+        parts.into_iter().fold(Routes::with_openapi(Document::openapi()), Routes::merge).split_for_parts();
     document.info.license = None;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
@@ -48,9 +72,19 @@ fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
         .description("What went wrong, as RFC 9457 lays it out.")
         .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
+    let tenant = header("Selvedge-Tenant", "For an operator: the tenant to act as.");
+    let key =
+        header("Idempotency-Key", "A request that repeats one with this key within an hour gets that one's outcome.");
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
+        let writes = [&mut path.put, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten();
+        for (operation, headers) in path
+            .get
+            .iter_mut()
+            .map(|read| (read, vec![&tenant]))
+            .chain(writes.map(|write| (write, vec![&tenant, &key])))
+        {
             operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+            operation.parameters.get_or_insert_default().extend(headers.into_iter().cloned().map(Into::into));
         }
     }
     (router, document)
@@ -60,25 +94,61 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
     described_routes().1
 }
 
+/// Of all that a request with an `Idempotency-Key` asks for.
 #[derive(Clone)]
-struct Api(Router);
+struct Fingerprint(Digest);
+
+/// The API as a service.
+#[derive(Clone)]
+pub struct Api {
+    router: Router,
+    client: Option<IpAddr>,
+}
 
 impl ControlPlane {
-    pub fn api(self: &Arc<Self>) -> impl Service + Clone + use<> {
+    pub fn api(self: &Arc<Self>) -> Api {
         let (router, document) = described_routes();
         let wrong_method =
             || Error::Refused(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method".to_owned());
-        Api(router
-            .route("/openapi.json", get(Json(Arc::new(document))))
+        let router = (router.route("/openapi.json", get(Json(Arc::new(document)))))
             .fallback(async || Error::not_found("such path; /openapi.json lists them"))
-            .method_not_allowed_fallback(move || async move { wrong_method() })
-            .with_state(self.clone()))
+            .method_not_allowed_fallback(move || async move { wrong_method() });
+        Api { router: router.with_state(self.clone()), client: None }
+    }
+}
+
+impl Api {
+    /// For one connection.
+    #[must_use]
+    pub fn for_client(&self, address: IpAddr) -> Self {
+        Self { router: self.router.clone(), client: Some(address.to_canonical()) }
+    }
+
+    async fn prepare(&self, request: Request) -> Outcome<Request> {
+        let (mut head, mut body) = request.into_parts();
+        self.client.map(|client| head.extensions.insert(client));
+        // A plugin's path says all about its body.
+        if head.headers.contains_key(IDEMPOTENCY_KEY)
+            && !head.method.is_safe()
+            && !head.uri.path().starts_with("/v1/plugins/")
+        {
+            let bytes = read(body, MAX_JSON_BYTES).await?;
+            let headers = [TENANT, IF_MATCH, IF_NONE_MATCH].map(|name| head.headers.get(name).cloned());
+            let all = format!("{} {:?} {headers:?} {}", head.method, head.uri.path_and_query(), Digest::of(&bytes));
+            head.extensions.insert(Fingerprint(Digest::of(all)));
+            body = bytes.into();
+        }
+        Ok(Request::from_parts(head, body))
     }
 }
 
 impl Service for Api {
     async fn respond(&self, request: Request, _: &Interim) -> Response {
-        let Ok(response) = self.0.clone().call(request).await;
+        let Ok(mut response) = match self.prepare(request).await {
+            Ok(request) => self.router.clone().call(request).await,
+            Err(error) => Ok(error.into_response()),
+        };
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         response.map(Body::stream)
     }
 }

@@ -72,6 +72,18 @@ impl Embedded {
     ) -> Result<T> {
         self.blocking(|store| store.database.with(|database| work(database.begin_read()?))).await
     }
+
+    async fn span(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<(Revision, Vec<Entry>)> {
+        let (start, end) = (after.map_or_else(|| prefix.to_owned(), |after| format!("{after}\0")), end_of(prefix));
+        self.read(move |transaction| {
+            let entries = transaction.open_table(ENTRIES)?;
+            let rows = entries.range(start.as_str().min(&end)..end.as_str())?.take(limit);
+            let rows =
+                rows.map(|row| row.map(|(key, row)| entry(key.value(), row.value()))).collect::<Result<_, _>>()?;
+            Ok((revision(&transaction.open_table(REVISION)?)?, rows))
+        })
+        .await
+    }
 }
 
 fn revision(table: &impl ReadableTable<(), u64>) -> Result<Revision> {
@@ -210,15 +222,11 @@ impl State for Embedded {
     }
 
     async fn range(&self, prefix: &str) -> Result<(Revision, Vec<Entry>)> {
-        let (start, end) = (prefix.to_owned(), end_of(prefix));
-        self.read(move |transaction| {
-            let entries = transaction.open_table(ENTRIES)?;
-            let rows = entries.range(start.as_str()..end.as_str())?;
-            let rows =
-                rows.map(|row| row.map(|(key, row)| entry(key.value(), row.value()))).collect::<Result<_, _>>()?;
-            Ok((revision(&transaction.open_table(REVISION)?)?, rows))
-        })
-        .await
+        self.span(prefix, None, usize::MAX).await
+    }
+
+    async fn page(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<Entry>> {
+        Ok(self.span(prefix, after, limit).await?.1)
     }
 
     async fn commit(&self, wanted: Transaction) -> Result<Option<Revision>> {

@@ -6,7 +6,7 @@ mod rate;
 
 use std::sync::{Arc, LazyLock};
 
-use http::header::{CACHE_CONTROL, COOKIE, EXPIRES, LOCATION, RETRY_AFTER};
+use http::header::{CACHE_CONTROL, COOKIE, EXPIRES, LOCATION};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use selvedge_cache::rules::Time;
@@ -19,7 +19,7 @@ use selvedge_origin_shield::Upstreams;
 use selvedge_plugin_host::Visit;
 use smallvec::SmallVec;
 
-pub(crate) use self::rate::RateLimits;
+pub(crate) use self::rate::{RateLimits, too_many};
 
 /// The rules that match one request, each with its place in the site.
 pub(crate) struct Matched<'a> {
@@ -160,9 +160,7 @@ impl<'a> Matched<'a> {
         }
         for &(index, rule) in &self.rules {
             if let Some(wait) = limits.take(&self.site.version, index, rule, visit) {
-                let mut response = Response::from(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "Too many requests."));
-                response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());
-                return Ok(Some(response));
+                return Ok(Some(too_many(wait, "Too many requests.")));
             }
         }
         if let Some(preflight) =

@@ -1,14 +1,15 @@
-//! Rate limits, by the generic cell rate algorithm: a client is one number, the time at which it has paid off its
-//! requests. Each edge counts for itself.
+//! Rules' rate limits. Each edge counts for itself.
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use http::StatusCode;
+use http::header::RETRY_AFTER;
 use selvedge_model::SiteVersion;
 use selvedge_model::rule::Rule;
 use selvedge_model::values::ClientKey;
+use selvedge_net::{Pace, Refusal, Response};
 use selvedge_origin_shield::client_value;
 use selvedge_plugin_host::Visit;
 
@@ -16,20 +17,15 @@ use selvedge_plugin_host::Visit;
 const MAX_CLIENTS: u64 = 500_000;
 
 pub(crate) struct RateLimits {
-    clients: moka::sync::Cache<u64, Arc<AtomicU64>, ahash::RandomState>,
+    clients: moka::sync::Cache<u64, Arc<Pace>, ahash::RandomState>,
     hasher: ahash::RandomState,
-    start: Instant,
 }
 
 impl RateLimits {
     pub fn new() -> Self {
         let clients =
             moka::sync::Cache::builder().max_capacity(MAX_CLIENTS).eviction_policy(moka::policy::EvictionPolicy::lru());
-        Self {
-            clients: clients.build_with_hasher(Default::default()),
-            hasher: Default::default(),
-            start: Instant::now(),
-        }
+        Self { clients: clients.build_with_hasher(Default::default()), hasher: Default::default() }
     }
 
     /// Counts a request against the rule's limit. Over that, says how long the client has to wait.
@@ -43,15 +39,13 @@ impl RateLimits {
         let named = (limit.by != ClientKey::Address).then(|| client_value(&limit.by, &visit.head.headers)).flatten();
         let client =
             self.hasher.hash_one((site.epoch, index, limit.requests, limit.seconds, named.ok_or_else(address)));
-        let paid_off = self.clients.get(&client).unwrap_or_else(|| self.clients.get_with(client, Arc::default));
-
-        let (now, cost) = (
-            self.start.elapsed().as_nanos() as u64,
-            u64::from(limit.seconds) * 1_000_000_000 / u64::from(limit.requests),
-        );
-        let most = now + cost * u64::from(limit.requests);
-        let taken =
-            paid_off.fetch_update(Relaxed, Relaxed, |then| Some(then.max(now) + cost).filter(|&then| then <= most));
-        taken.err().map(|then| Duration::from_nanos(then + cost - most))
+        let pace = self.clients.get(&client).unwrap_or_else(|| self.clients.get_with(client, Arc::default));
+        pace.take(limit.requests, Duration::from_secs(limit.seconds.into())).err()
     }
+}
+
+pub(crate) fn too_many(wait: Duration, reason: &'static str) -> Response {
+    let mut response = Response::from(Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason));
+    response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());
+    response
 }

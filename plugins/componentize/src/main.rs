@@ -23,7 +23,10 @@ fn write_wasi(module: &[u8], folder: &str) -> Result<()> {
         if ["clocks", "http", "io", "random"].contains(&package.name.name.as_str()) {
             let mut printer = WitPrinter::default();
             printer.print(&resolve, id, &[])?;
-            let text = format!("// The standard interface, generated from the wasip2 crate.\n{}", printer.output);
+            // The worlds come last, and name packages that plugins do not need.
+            let all = printer.output.to_string();
+            let interfaces = all.split("\nworld ").next().unwrap_or_default();
+            let text = format!("// The standard interface, generated from the wasip2 crate.\n{interfaces}");
             std::fs::write(format!("{folder}/wasi-{}.wit", package.name.name), text)?;
         }
     }

@@ -1,11 +1,16 @@
 //! The bodies of the HTTP API.
 
+mod access;
+mod releases;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::access::*;
+pub use self::releases::*;
 use crate::names::{Digest, Host, Name};
 use crate::node::{Node, Report, Roles};
 use crate::purge::Position;
@@ -58,6 +63,8 @@ pub struct SiteSummary {
     pub name: Name,
     pub version: u64,
     pub hosts: Vec<Host>,
+    /// The version that is on trial beside it.
+    pub canary: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -87,6 +94,9 @@ pub struct Status {
     pub revision: u64,
     pub sites: usize,
     pub nodes: Vec<NodeStatus>,
+    /// Why the state cannot be reached, and so nothing can be changed.
+    #[serde(default)]
+    pub outage: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -1,4 +1,4 @@
-//! Deploying a site file. Nothing is sent until the whole file has been checked.
+//! A site file, with the files that it names. Nothing is sent until the whole file has been checked.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,10 @@ use http::{Method, StatusCode};
 use selvedge_model::api::{Deployed, StoredPlugin};
 use selvedge_model::site_file::Wanted;
 use selvedge_model::{Digest, Fault, PluginLimits, SiteSpec, site_file};
+use serde::de::DeserializeOwned;
 
-use super::api::{Api, Refused, SLOW};
+use super::api::{Api, Call, Refused};
+use super::output::progress;
 use crate::diagnostic::{TextFile, read_at_most, word};
 use crate::plugin::Project;
 
@@ -66,32 +68,45 @@ impl SiteFile {
     }
 
     pub async fn deploy(&self, api: &Api) -> Result<Deployed> {
+        self.upload(api).await?;
+        let call = api.call(Method::PUT, format_args!("sites/{}", self.spec.name)).json(&self.spec)?;
+        self.send(call).await
+    }
+
+    /// The plugins that the control plane lacks.
+    pub(super) async fn upload(&self, api: &Api) -> Result<()> {
         for (name, plugin) in &self.spec.plugins {
-            self.upload(api, plugin.wasm).await.map_err(|error| match error.downcast_ref() {
-                Some(Refused(problem)) if matches!(problem.status, 413 | 422) => {
-                    let message = format!("plugin `{name}` cannot be used: {}", problem.detail);
-                    self.error(Fault::at(format!("/plugins/{name}/wasm"), message))
+            let (path, wasm) = (format!("plugins/{}", plugin.wasm), self.component(plugin.wasm));
+            let stored: Result<StoredPlugin> = match api.get(&path).await {
+                Err(error) if Refused::is(&error, StatusCode::NOT_FOUND) => {
+                    let bar = progress(
+                        format!("Uploading and compiling {name}"),
+                        wasm.len() as u64,
+                        "{prefix} {bar:20} {bytes}/{total_bytes} ({elapsed})",
+                    );
+                    api.call(Method::PUT, &path).upload(wasm, bar).send().await
                 }
+                known => known,
+            };
+            stored.map_err(|error| match error.downcast_ref() {
+                Some(Refused(problem)) if matches!(problem.status, 413 | 422) => self.error(Fault::at(
+                    format!("/plugins/{name}/wasm"),
+                    format!("plugin `{name}` cannot be used: {}", problem.detail),
+                )),
                 _ => error,
             })?;
         }
-        let request = api.request(Method::PUT, format_args!("sites/{}", self.spec.name), SLOW).json(&self.spec);
-        api.send(request).await.map_err(|error| match error.downcast_ref::<Refused>() {
+        Ok(())
+    }
+
+    /// For a call that has the site, so that a fault is shown in the file.
+    pub(super) async fn send<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T> {
+        call.send().await.map_err(|error| match error.downcast_ref::<Refused>() {
             Some(Refused(problem)) if let Some(pointer) = problem.pointer.clone() => {
                 self.error(Fault { pointer, message: problem.detail.clone(), help: problem.help.clone() })
             }
             _ => error,
         })
-    }
-
-    async fn upload(&self, api: &Api, digest: Digest) -> Result<StoredPlugin> {
-        let path = format!("plugins/{digest}");
-        match api.get(&path).await {
-            Err(error) if Refused::is(&error, StatusCode::NOT_FOUND) => {
-                api.send(api.request(Method::PUT, &path, SLOW).body(self.component(digest))).await
-            }
-            known => known,
-        }
     }
 
     pub fn error(&self, fault: Fault) -> anyhow::Error {

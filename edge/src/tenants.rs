@@ -1,0 +1,84 @@
+//! What a tenant's standing and quotas mean for its visitors, and counting what they are sent.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::StatusCode;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use selvedge_model::{Name, Tenant};
+use selvedge_net::{Body, Pace, PerCore, Refusal, Response};
+
+use crate::rules::too_many;
+
+const OPEN: u64 = u64::MAX;
+const SUSPENDED: u64 = u64::MAX - 1;
+const EXHAUSTED: u64 = u64::MAX - 2;
+
+pub(crate) struct Gate {
+    /// One of the three above, or else the requests that it may have in a second.
+    state: AtomicU64,
+    pace: Pace,
+    /// Since the last report.
+    sent: PerCore<AtomicU64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Gates(Mutex<BTreeMap<Name, Arc<Gate>>>);
+
+impl Gates {
+    pub fn of(&self, tenant: &Name) -> Arc<Gate> {
+        let open = || Arc::new(Gate { state: OPEN.into(), pace: Pace::default(), sent: PerCore::default() });
+        self.0.lock().entry(tenant.clone()).or_insert_with(open).clone()
+    }
+
+    pub fn update(&self, tenant: &Tenant, is_gone: bool) {
+        let state = match tenant.settings.quotas.requests_per_second {
+            _ if is_gone => return drop(self.0.lock().remove(&tenant.name)),
+            _ if tenant.settings.suspended => SUSPENDED,
+            _ if tenant.exhausted => EXHAUSTED,
+            rate => rate.map_or(OPEN, u64::from),
+        };
+        self.of(&tenant.name).state.store(state, Relaxed);
+    }
+
+    pub fn take_transfer(&self) -> BTreeMap<Name, u64> {
+        // Reading first leaves an idle core's cache line alone.
+        let take = |sent: &AtomicU64| if sent.load(Relaxed) > 0 { sent.swap(0, Relaxed) } else { 0 };
+        let gates = self.0.lock();
+        let all = gates.iter().map(|(name, gate)| (name, gate.sent.iter().map(take).sum::<u64>()));
+        all.filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| (name.clone(), bytes)).collect()
+    }
+}
+
+impl Gate {
+    /// The response for a request that may not go on.
+    #[inline]
+    pub fn refusal(&self) -> Option<Response> {
+        match self.state.load(Relaxed) {
+            OPEN => None,
+            SUSPENDED => Some(Refusal::new(StatusCode::FORBIDDEN, "This site is suspended.").into()),
+            EXHAUSTED => Some(too_many(Duration::from_secs(3599), "This site has used up its transfer for the month.")),
+            rate => {
+                let wait = self.pace.take(rate as u32, Duration::from_secs(1)).err()?;
+                Some(too_many(wait, "This site has too many requests."))
+            }
+        }
+    }
+
+    /// A stream counts as far as it is read.
+    #[inline]
+    pub fn count(self: &Arc<Self>, body: &mut Body) {
+        match body {
+            Body::Whole(bytes) => _ = self.sent.local().fetch_add(bytes.len() as u64, Relaxed),
+            Body::Stream(_) => {
+                let gate = self.clone();
+                *body = Body::stream(std::mem::take(body).inspect_frame(move |frame| {
+                    gate.sent.local().fetch_add(frame.data_ref().map_or(0, |data| data.len() as u64), Relaxed);
+                }));
+            }
+        }
+    }
+}
