@@ -1,6 +1,11 @@
 from componentize_py_types import Ok
 from wit_world import exports
-from wit_world.imports.types import Fields, OutgoingBody, OutgoingResponse, ResponseOutparam
+from wit_world.imports.types import (
+    Fields,
+    OutgoingBody,
+    OutgoingResponse,
+    ResponseOutparam,
+)
 
 
 class IncomingHandler(exports.IncomingHandler):
@@ -10,5 +15,7 @@ class IncomingHandler(exports.IncomingHandler):
         body = response.body()
         ResponseOutparam.set(out, Ok(response))
         with body.write() as stream:
-            stream.blocking_write_and_flush(f"Python at {request.path_with_query()}".encode())
+            stream.blocking_write_and_flush(
+                f"Python at {request.path_with_query()}".encode()
+            )
         OutgoingBody.finish(body, None)

@@ -69,7 +69,7 @@ impl<'a> Fragments<'a> {
     }
 
     fn receive(&mut self, pending: Pending) -> Result<Vec<u8>, Failure> {
-        let response = pending.wait_at_most(self.settings.timeout).map_err(other)?;
+        let response = pending.finish_within(self.settings.timeout).map_err(other)?;
         if !response.status().is_success() {
             return Err(Failure::Status(response.status()));
         } else if response.headers().get("content-encoding").is_some_and(|coding| coding != "identity") {

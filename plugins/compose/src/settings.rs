@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use selvedge_sdk::{Result, setting};
+use selvedge_sdk::{Result, only_settings, setting};
 
 use crate::address::Pattern;
 
@@ -21,6 +21,7 @@ fn bounded(key: &str, default: usize) -> Result<usize> {
 
 impl Settings {
     pub fn read() -> Result<Self> {
+        only_settings(&["allow", "timeout_ms", "max_fragment_kb", "max_page_kb"])?;
         // It has no default, because includes pass by the site's filters and access rules.
         let allow: Vec<String> =
             setting("allow")?.ok_or("the setting `allow` is required, such as [\"/fragments/*\"]")?;

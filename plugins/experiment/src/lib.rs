@@ -1,6 +1,5 @@
 //! A sticky A/B test. Each visitor is put in one arm, and each arm has its own copies in the cache.
 
-mod headers;
 mod settings;
 
 use std::cell::Cell;
@@ -26,7 +25,7 @@ fn on_request(request: &mut Request) -> Result<Option<Answer>> {
     }
 
     // Without the cookie the origin sees one arm only, and the cache does not take the request for a personal one.
-    let known = headers::take_cookies(request, &settings.cookie)?.iter().find_map(|name| settings.open_arm(name));
+    let known = request.take_cookies(&settings.cookie)?.iter().find_map(|name| settings.open_arm(name));
     let arm = known.unwrap_or_else(|| settings.draw());
     NEW_COOKIE.set(known.is_none().then(|| settings.set_cookie(arm, request.is_https())));
     if known.is_none() {
@@ -39,7 +38,7 @@ fn on_request(request: &mut Request) -> Result<Option<Answer>> {
     }
     count(&format!("{}.{}.requests", settings.name, arm.name), 1);
 
-    headers::remove_spellings(request, &settings.header)?;
+    request.remove_header_spellings(&settings.header)?;
     request.set_header(&settings.header, &arm.name)?;
     request.extend_cache_key(&format!("experiment {}={}", settings.name, arm.name))?;
     if let Some(prefix) = &arm.prefix {
@@ -59,6 +58,6 @@ fn on_response(_: &Request, response: &mut Response) -> Result<()> {
     if let Some(cookie) = NEW_COOKIE.take() {
         response.append_header("set-cookie", cookie)?;
     }
-    headers::keep_from_shared_caches(response)?;
+    response.keep_from_shared_caches()?;
     Ok(response.append_header("vary", "Cookie")?)
 }

@@ -1,7 +1,7 @@
 //! The experiment as the site file describes it.
 
 use selvedge_sdk::http::HeaderName;
-use selvedge_sdk::{Result, config, random, setting};
+use selvedge_sdk::{Result, config, only_settings, random, setting};
 use serde::Deserialize;
 
 pub struct Settings {
@@ -37,6 +37,7 @@ fn is_path(text: &str) -> bool {
 
 impl Settings {
     pub fn read() -> Result<Self> {
+        only_settings(&["name", "arms", "header", "cookie", "max_age", "path", "same_site"])?;
         let name = config("name").unwrap_or_default();
         // Two such names and a suffix fit in the name of a counter.
         check("name", is_word(&name, 24), "needs 1 to 24 letters, digits, hyphens or underscores")?;

@@ -10,7 +10,7 @@ use std::io::Read;
 
 use lol_html::{HtmlRewriter, Settings};
 use selvedge_sdk::http::{StatusCode, Uri};
-use selvedge_sdk::{Pipe, Response, Result, transform};
+use selvedge_sdk::{Pipe, Response, Result, only_settings, transform};
 
 use crate::charset::Charset;
 use crate::highlight::Highlighter;
@@ -39,6 +39,7 @@ fn rewrite(url: &Uri, response: &mut Response, body: &mut Pipe) -> Result<()> {
         body.pass();
         return Ok(());
     }
+    only_settings(&["links", "inject", "highlight", "highlight_class"])?;
     let (links, snippets, highlighter) = (Links::read()?, Snippets::read()?, Highlighter::read(url)?);
     let mut start = Vec::new();
     body.take(charset::PRESCAN_BYTES).read_to_end(&mut start)?;

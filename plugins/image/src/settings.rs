@@ -1,6 +1,6 @@
 //! The bounds that the site file puts on originals and variants.
 
-use selvedge_sdk::{Result, setting};
+use selvedge_sdk::{Result, only_settings, setting};
 
 const SIZES: [u32; 12] = [32, 64, 128, 256, 384, 512, 640, 768, 1024, 1280, 1920, 2560];
 const MAX_SIDE: u32 = 8192;
@@ -47,6 +47,16 @@ fn bounded(key: &str, default: u32, most: u32) -> Result<u32> {
 
 impl Settings {
     pub fn read() -> Result<Self> {
+        only_settings(&[
+            "widths",
+            "heights",
+            "qualities",
+            "quality",
+            "save_data_quality",
+            "keep",
+            "max_pixels",
+            "max_input_kb",
+        ])?;
         let widths = Steps::read("widths", &SIZES, MAX_SIDE)?;
         Ok(Self {
             heights: Steps::read("heights", &widths.0, MAX_SIDE)?,

@@ -95,7 +95,7 @@ fn download(url: &Uri, max_age: Option<u64>) -> Result<(KeySet, u64)> {
     if let Some(seconds) = max_age {
         request = request.header("cache-control", format!("max-age={seconds}"));
     }
-    let response = send(request.body(())?)?.wait_at_most(PATIENCE)?;
+    let response = send(request.body(())?)?.finish_within(PATIENCE)?;
     if response.status() != StatusCode::OK {
         return Err(format!("it answered {}", response.status().as_u16()).into());
     }

@@ -1,7 +1,6 @@
 //! Admits only requests that have a valid JSON Web Token, and tells the origin who sent them.
 
 mod claims;
-mod headers;
 mod key;
 mod keyring;
 mod refusal;
@@ -23,10 +22,10 @@ response_filter!(on_response);
 fn on_request(request: &mut Request) -> Result<Option<Answer>> {
     let settings = Settings::read()?;
     for name in settings.claims.iter().map(|(name, _)| name) {
-        headers::remove_spellings(request, name)?;
+        request.remove_header_spellings(name)?;
     }
     // All are taken out, so that the origin cannot read another one than the one that was checked.
-    let cookies = settings.cookie.as_ref().map(|name| headers::take_cookies(request, name)).transpose()?;
+    let cookies = settings.cookie.as_ref().map(|name| request.take_cookies(name)).transpose()?;
     if settings.preflight && is_preflight(request) {
         request.remove_header("authorization")?;
         return Ok(None);
@@ -90,7 +89,7 @@ fn admit(request: &mut Request, settings: &Settings, credential: &Credential, va
 }
 
 fn on_response(_: &Request, response: &mut Response) -> Result<()> {
-    headers::keep_from_shared_caches(response)?;
+    response.keep_from_shared_caches()?;
     // One browser may serve one user after another.
     let has_cookie = selvedge_sdk::config("cookie").is_some();
     Ok(response.append_header("vary", if has_cookie { "Authorization, Cookie" } else { "Authorization" })?)

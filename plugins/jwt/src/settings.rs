@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use selvedge_sdk::http::{HeaderName, Uri};
-use selvedge_sdk::{Result, config, setting};
+use selvedge_sdk::{Result, config, only_settings, setting};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -76,6 +76,21 @@ fn claim_headers() -> Result<Vec<(HeaderName, String)>> {
 
 impl Settings {
     pub fn read() -> Result<Self> {
+        only_settings(&[
+            "jwks_url",
+            "jwks",
+            "issuer",
+            "audience",
+            "algorithms",
+            "leeway",
+            "scopes",
+            "require",
+            "claims",
+            "cookie",
+            "share",
+            "preflight",
+            "jwks_ttl",
+        ])?;
         let settings = Self {
             keys: key_source()?,
             algorithms: setting("algorithms")?.unwrap_or_else(|| Algorithm::ALL.to_vec()),

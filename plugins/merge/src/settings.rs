@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use selvedge_sdk::http::{HeaderMap, HeaderName};
-use selvedge_sdk::{Result, secret, setting};
+use selvedge_sdk::{Result, only_settings, secret, setting};
 use serde::Deserialize;
 
 use crate::pointer::Pointer;
@@ -73,6 +73,7 @@ impl Api {
 
 impl Settings {
     pub fn read() -> Result<Self> {
+        only_settings(&["sources", "quality", "deadline_ms", "limit", "max_limit"])?;
         let written: Vec<Written> = setting("sources")?.unwrap_or_default();
         check("sources", !written.is_empty(), "needs at least one source")?;
         let is_first = |place: usize| written[..place].iter().all(|other| other.name != written[place].name);

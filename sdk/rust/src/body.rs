@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use wasip2::http::types::{Fields, HeaderError, IncomingBody, OutgoingBody};
+use wasip2::io::poll::{Pollable, poll};
 use wasip2::io::streams::{InputStream, OutputStream, StreamError};
 
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -21,6 +22,7 @@ struct Incoming {
     // It must be dropped before its body.
     stream: InputStream,
     _body: IncomingBody,
+    deadline: Option<Pollable>,
 }
 
 fn broken(error: StreamError) -> io::Error {
@@ -33,6 +35,11 @@ fn broken(error: StreamError) -> io::Error {
 impl Read for Incoming {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
+            if let Some(deadline) = &self.deadline
+                && !poll(&[&self.stream.subscribe(), deadline]).contains(&0)
+            {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "the body timed out"));
+            }
             match self.stream.blocking_read(buffer.len() as u64) {
                 Ok(bytes) if bytes.is_empty() && !buffer.is_empty() => {}
                 Ok(bytes) => return bytes.as_slice().read(buffer),
@@ -62,8 +69,8 @@ impl Body {
         String::from_utf8(self.bytes(limit)?).map_err(io::Error::other)
     }
 
-    pub(crate) fn incoming(body: IncomingBody) -> Self {
-        Self::from_reader(Incoming { stream: body.stream().expect("it is taken only here"), _body: body })
+    pub(crate) fn incoming(body: IncomingBody, deadline: Option<Pollable>) -> Self {
+        Self::from_reader(Incoming { stream: body.stream().expect("it is taken only here"), _body: body, deadline })
     }
 
     /// The fields for a message with this body, without those that are the host's to set.

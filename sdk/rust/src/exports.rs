@@ -100,11 +100,11 @@ macro_rules! transform {
                     url: String,
                     response: &host::http::Response,
                     body: &host::streams::Body,
-        ) -> ::std::result::Result<(), String> {
+                ) -> ::std::result::Result<(), String> {
                     $crate::exports::transform(&url, response, body, $transform)
                 }
             }
-            world::export_transforms!(Exported with_types_in world);
+    world::export_transforms!(Exported with_types_in world);
         };
     };
 }

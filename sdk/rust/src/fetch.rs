@@ -7,6 +7,7 @@ use http::{Method, Request, Response};
 use wasip2::clocks::monotonic_clock;
 use wasip2::http::outgoing_handler;
 use wasip2::http::types::{self as wasi, ErrorCode, FutureIncomingResponse, OutgoingRequest, Scheme};
+use wasip2::io::poll::{Pollable, poll};
 
 use crate::Body;
 use crate::heads::header_map;
@@ -98,19 +99,35 @@ impl Pending {
     /// Returns with the response's head.
     pub fn wait(self) -> Result<Response<Body>, FetchError> {
         self.response.subscribe().block();
-        self.take()
+        self.take(None)
     }
 
     /// The same, unless the head has not come `patience` after the request was sent.
     pub fn wait_at_most(self, patience: Duration) -> Result<Response<Body>, FetchError> {
-        let deadline = monotonic_clock::subscribe_instant(self.sent.saturating_add(nanoseconds(patience)));
-        wasip2::io::poll::poll(&[&self.response.subscribe(), &deadline]);
-        self.take()
+        self.wait_for_head(patience);
+        self.take(None)
     }
 
-    fn take(self) -> Result<Response<Body>, FetchError> {
+    /// The same, and a read of the body that would wait beyond that time fails with [`std::io::ErrorKind::TimedOut`].
+    ///
+    /// The body has at least a tenth of `patience` from when this returns. Bodies arrive only as fast as they are
+    /// read, so one that stalls would otherwise fail those that are read after it.
+    pub fn finish_within(self, patience: Duration) -> Result<Response<Body>, FetchError> {
+        let deadline = self.wait_for_head(patience);
+        let earliest = monotonic_clock::now().saturating_add(nanoseconds(patience) / 10);
+        self.take(Some(monotonic_clock::subscribe_instant(deadline.max(earliest))))
+    }
+
+    /// Returns the deadline.
+    fn wait_for_head(&self, patience: Duration) -> monotonic_clock::Instant {
+        let deadline = self.sent.saturating_add(nanoseconds(patience));
+        poll(&[&self.response.subscribe(), &monotonic_clock::subscribe_instant(deadline)]);
+        deadline
+    }
+
+    fn take(self, deadline: Option<Pollable>) -> Result<Response<Body>, FetchError> {
         let incoming = self.response.get().ok_or(FetchError::TimedOut)?.expect("it is taken only here")?;
-        let mut response = Response::new(Body::incoming(incoming.consume().expect("it is taken only here")));
+        let mut response = Response::new(Body::incoming(incoming.consume().expect("it is taken only here"), deadline));
         *response.status_mut() = incoming.status().try_into().map_err(|_| FetchError::Invalid)?;
         *response.headers_mut() = header_map(incoming.headers().entries());
         Ok(response)

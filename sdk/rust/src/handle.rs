@@ -25,7 +25,7 @@ fn read(incoming: &IncomingRequest) -> crate::Result<Request<Body>> {
     let scheme = if matches!(incoming.scheme(), Some(Scheme::Https)) { "https" } else { "http" };
     let (authority, target) =
         (incoming.authority().unwrap_or_default(), incoming.path_with_query().unwrap_or_default());
-    let mut request = Request::new(Body::incoming(incoming.consume().map_err(|()| "the body is gone")?));
+    let mut request = Request::new(Body::incoming(incoming.consume().map_err(|()| "the body is gone")?, None));
     (*request.method_mut(), *request.uri_mut()) = (method, format!("{scheme}://{authority}{target}").try_into()?);
     *request.headers_mut() = header_map(incoming.headers().entries());
     Ok(request)

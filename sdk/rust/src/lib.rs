@@ -19,6 +19,7 @@ mod heads;
 pub mod log;
 mod pipe;
 mod services;
+mod visitors;
 
 pub use http;
 
@@ -31,7 +32,7 @@ pub use crate::heads::{Request, Response};
 pub use crate::pipe::Pipe;
 #[cfg(feature = "json")]
 pub use crate::services::setting;
-pub use crate::services::{Client, client, config, count, now, profile, random, secret, sleep};
+pub use crate::services::{Client, client, config, count, now, only_settings, profile, random, secret, sleep};
 
 /// A response in one piece, from a request filter or an aggregator.
 pub type Answer = http::Response<Vec<u8>>;

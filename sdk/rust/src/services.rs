@@ -23,6 +23,15 @@ pub fn setting<T: serde::de::DeserializeOwned>(key: &str) -> crate::Result<Optio
     config(key).map(read).transpose()
 }
 
+/// Fails if the `config` table has any other key, so that a misspelt setting is not taken for an absent one.
+pub fn only_settings(known: &[&str]) -> crate::Result<()> {
+    let Some(unknown) = host::config::keys().into_iter().find(|key| !known.contains(&key.as_str())) else {
+        return Ok(());
+    };
+    let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+    Err(format!("the setting `{unknown}` is not known: the plugin takes {known}").into())
+}
+
 /// A value from the plugin's `secrets` table.
 pub fn secret(name: &str) -> Option<String> {
     host::secrets::get(name)

@@ -20,5 +20,5 @@ export { onRequest, onResponse } from "./filter.js";
 export { handle } from "./handle.js";
 export { HeadError, RequestHead, ResponseHead } from "./heads.js";
 export { log } from "./log.js";
-export { client, config, count, profile, secret, setting } from "./services.js";
+export { client, config, count, onlySettings, profile, secret, setting } from "./services.js";
 export { Pipe, transform } from "./transform.js";

@@ -1,7 +1,7 @@
 // What a plugin can ask its host for.
 
 import { get as getClient } from "selvedge:plugin/client@0.1.1";
-import { get as getConfig } from "selvedge:plugin/config@0.1.1";
+import { get as getConfig, keys } from "selvedge:plugin/config@0.1.1";
 import { add } from "selvedge:plugin/counters@0.1.1";
 import { get as getProfile } from "selvedge:plugin/profile@0.1.1";
 import { get as getSecret } from "selvedge:plugin/secrets@0.1.1";
@@ -26,6 +26,18 @@ export function setting(key) {
     return text && JSON.parse(text);
   } catch {
     return text;
+  }
+}
+
+/**
+ * Throws if the `config` table has any other key, so that a misspelt setting is not taken for an absent one.
+ * @param {string[]} known
+ * @returns {void}
+ */
+export function onlySettings(known) {
+  const unknown = keys().find((key) => !known.includes(key));
+  if (unknown !== undefined) {
+    throw new Error(`the setting \`${unknown}\` is not known: the plugin takes ${known.join(", ") || "none"}`);
   }
 }
 

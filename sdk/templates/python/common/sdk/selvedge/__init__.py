@@ -17,7 +17,7 @@ from ._filter import request_filter, response_filter
 from ._handle import handler
 from ._heads import HeadError, RequestHead, ResponseHead
 from ._messages import Headers, Request, Response
-from ._services import Client, client, config, count, profile, secret, setting
+from ._services import Client, client, config, count, only_settings, profile, secret, setting
 from ._transform import Pipe, transform
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "fetch",
     "handler",
     "log",
+    "only_settings",
     "profile",
     "request_filter",
     "response_filter",

@@ -25,6 +25,12 @@ def setting(key: str, default: Any = None) -> Any:
         return text
 
 
+def only_settings(*known: str) -> None:
+    """Raises if the `config` table has any other key, so that a misspelt setting is not taken for an absent one."""
+    if unknown := set(host_config.keys()).difference(known):
+        raise ValueError(f"the setting `{min(unknown)}` is not known: the plugin takes {', '.join(known) or 'none'}")
+
+
 def secret(name: str) -> str | None:
     """A value from the plugin's `secrets` table."""
     return secrets.get(name)
