@@ -142,24 +142,18 @@ def deadline() -> bool:
     return 0 <= min(late) and max(late) <= 10
 
 
+def beside_the_server(part: Callable[[], bool]) -> bool:
+    os.sched_setaffinity(0, {LOAD_CPU})
+    return part()
+
+
 PARTS: dict[str, Callable[[], bool]] = {
-    "filter": filter_cost,
-    "loops": loops,
-    "stream": stream,
+    "filter": partial(beside_the_server, filter_cost),
+    "loops": partial(beside_the_server, loops),
+    "stream": partial(beside_the_server, stream),
     "thousand": thousand,
-    "deadline": deadline,
+    "deadline": partial(beside_the_server, deadline),
 }
 
-
-def main() -> int:
-    missed = []
-    for name in sys.argv[1:] or PARTS:
-        os.sched_setaffinity(0, {SERVER_CPU, LOAD_CPU} if name == "thousand" else {LOAD_CPU})
-        print(name, flush=True)
-        missed += [] if PARTS[name]() else [name]
-    print(f"missed: {', '.join(missed)}" if missed else "all goals are met")
-    return int(bool(missed))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(labs.run_parts(PARTS))

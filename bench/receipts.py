@@ -15,7 +15,7 @@ from typing import Any
 
 import lab as labs
 import peers
-from lab import HOST, HTTP, Lab, Node, Purger, Visitor
+from lab import HOST, HTTP, Api, Lab, Node, Visitor
 
 NODES, OBJECTS, PURGES, GOAL_MS = 20, 1_000_000, 500, 50
 
@@ -28,7 +28,7 @@ def fill(lab: Lab, edge: Node, numbers: range) -> None:
     subprocess.run(load, check=True, stdout=subprocess.DEVNULL, timeout=300)
 
 
-def p99(label: str, purger: Purger, **what: Any) -> float:
+def p99(label: str, purger: Api, **what: Any) -> float:
     times = []
     for _ in range(PURGES):
         start = time.perf_counter()
@@ -54,7 +54,7 @@ def main() -> int:
         def is_hit(number: int) -> bool:
             return "hit" in Visitor(edges[number % NODES]).open(f"/1k/{number}").headers["Cache-Status"]
 
-        purger, sample = Purger(control), range(1, OBJECTS, 9973)
+        purger, sample = Api(control), range(1, OBJECTS, 9973)
         one = p99("one object", purger, urls=[f"http://{HOST}/1k/0"])
         assert not is_hit(0) and all(map(is_hit, sample))
         million = p99("a million objects", purger, tags=["all"], soft=True)

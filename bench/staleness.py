@@ -18,7 +18,7 @@ from threading import Event, Thread
 from typing import Any
 
 import lab as labs
-from lab import HOST, HTTP, Lab, Node, Purger, Visitor
+from lab import HOST, HTTP, Api, Lab, Node, Visitor
 
 PURGES, PAGES = 10_000, ["/a", "/b", "/c", "/d"]
 published, purged = dict.fromkeys(PAGES, 0), dict.fromkeys(PAGES, 0)
@@ -59,7 +59,7 @@ def visit(edge: Node, page: str, done: Event) -> Counter[str]:
 
 
 def publish(control: Node, edges: list[Node], page: str) -> Counter[str]:
-    purger, visitors, seen = Purger(control), [Visitor(edge) for edge in edges], Counter[str]()
+    purger, visitors, seen = Api(control), [Visitor(edge) for edge in edges], Counter[str]()
     ways = [{"urls": [f"http://{HOST}{page}"]}, {"tags": [page[1:]]}, {"prefixes": [page]}]
     for version in range(1, PURGES // len(PAGES) + 1):
         published[page] = version

@@ -79,6 +79,11 @@ impl Visit {
         Self { h2, ..self }
     }
 
+    /// Over TLS, under another root than the fleet's.
+    pub fn trusting(self, ca: impl Into<PathBuf>) -> Self {
+        Self { ca: ca.into(), h2: true, ..self }
+    }
+
     pub fn host(self, host: &str) -> Self {
         Self { host: host.to_owned(), ..self }
     }

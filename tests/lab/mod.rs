@@ -1,8 +1,10 @@
 //! Real processes on loopback addresses of their own, a scripted origin, and clients.
 
+mod api;
 mod client;
 mod node;
 mod origin;
+mod services;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
@@ -11,14 +13,18 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+pub use api::{Api, spec};
 pub use client::{Answer, Visit, dig, raw};
 pub use node::{Node, Output, selvedge};
 pub use origin::{Gate, Origin, Reply, Seen};
+pub use services::{Etcd, NameServer, Pebble, Server, authority, issue};
 
 pub const HOST: &str = "www.example.test";
 pub const FRESH: &str = "Cache-Control: max-age=600";
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+/// For other people's tools, such as those that build a whole language runtime.
+pub const SLOW: Duration = Duration::from_secs(900);
 
 /// Every server has an address to itself, so all can use the product's real ports.
 pub fn new_address() -> IpAddr {
@@ -79,6 +85,11 @@ pub fn site_with(origin: &Origin, rest: &str) -> String {
 /// `rest` continues its one route.
 pub fn site(origin: &Origin, rest: &str) -> String {
     site_with(origin, &format!("[[routes]]\npath = '/*'\norigin = 'main'\n{rest}"))
+}
+
+/// Its responses, cached or not, have `x-version: VERSION`.
+pub fn marked(origin: &Origin, version: &str) -> String {
+    site(origin, &format!("[[rules]]\nresponse_headers.set = {{ x-version = '{version}' }}\n"))
 }
 
 /// One node with every role, and a site in front of an origin that numbers its cacheable answers.

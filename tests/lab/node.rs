@@ -210,6 +210,19 @@ impl Node {
         Output::of(&mut self.client(arguments)).await
     }
 
+    pub async fn json(&self, arguments: &[&str]) -> serde_json::Value {
+        serde_json::from_str(&self.run(&[arguments, &["--json"]].concat()).await.ok()).unwrap()
+    }
+
+    /// The words of `line` are the arguments.
+    pub async fn run_as(&self, token: &str, line: &str) -> Output {
+        Output::of(self.client(&line.split(' ').collect::<Vec<_>>()).env("SELVEDGE_TOKEN", token)).await
+    }
+
+    pub async fn operate(&self, line: &str) -> Output {
+        self.run_as(&self.admin()["SELVEDGE_TOKEN"], line).await
+    }
+
     pub async fn deploy(&self, site: impl AsRef<[u8]>) -> Output {
         let file = tempfile::Builder::new().suffix("-site.toml").tempfile_in(&self.home).unwrap();
         std::fs::write(&file, site).unwrap();

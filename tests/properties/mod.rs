@@ -1,3 +1,5 @@
+mod access;
+mod canaries;
 mod dns;
 mod fleet;
 mod guard;

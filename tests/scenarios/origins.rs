@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rcgen::{CertificateParams, CertifiedIssuer, KeyPair};
 use rustls::sign::SingleCertAndKey;
 use selvedge_net::tls;
 use tokio_rustls::TlsAcceptor;
 
-use crate::lab::{Gate, Lab, Node, Origin, Reply, new_address, site};
+use crate::lab::{Gate, Lab, Node, Origin, Reply, authority, new_address, site};
 
 pub async fn deploy_servers(node: &Node, origin: &Origin, servers: &str) -> crate::lab::Output {
     node.deploy(site(origin, "").replace(&format!("['{}']", origin.url()), servers)).await
@@ -59,13 +59,6 @@ async fn an_origin_that_leads_back_to_the_site_is_a_loop() {
     let lab = Lab::new().await;
     deploy_servers(&lab.node, &lab.origin, &format!("['http://{}:8080']", lab.node.address)).await.ok();
     assert_eq!([lab.get("/a").await.status, lab.get("/a").method("POST").await.status], [508, 508]);
-}
-
-pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(rcgen::DnType::CommonName, "Test authority");
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
 /// Its certificate is for `name`, or else for its own address.

@@ -12,7 +12,8 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::sign::SingleCertAndKey;
 use selvedge_net::tls;
 
-use super::origins::{authority, deploy_servers};
+use super::origins::deploy_servers;
+use crate::lab::authority;
 use crate::lab::{Gate, Lab, Origin, Reply, eventually, new_address, site};
 
 /// Servers that answer with their letter. `settings` continues the origin's table, with `{a}` for a server's URL.
@@ -261,7 +262,7 @@ async fn an_origin_can_have_its_own_host_name_authority_and_client_certificate()
         ["shop.internal", "www.example.test"]
     );
 
-    let shown = super::api::Api::of(&lab.node).call("get", "/v1/sites/lab", "").await.1;
+    let shown = crate::lab::Api::of(&lab.node).call("get", "/v1/sites/lab", "").await.1;
     assert_eq!(shown["spec"]["origins"]["main"]["client_key"], "");
     let stored = std::fs::read(lab.node.dir().join("control.redb")).unwrap();
     assert!(!String::from_utf8_lossy(&stored).contains("PRIVATE KEY"));

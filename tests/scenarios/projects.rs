@@ -3,15 +3,11 @@
 use std::path::Path;
 use std::process::Command as Blocking;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::lab::{Lab, Node, Output, Reply, eventually, plugin, repository, selvedge, site_with};
-
-/// Building and compiling a whole language runtime takes a while, above all beside other tests.
-const SLOW: Duration = Duration::from_secs(900);
+use crate::lab::{Lab, Node, Output, Reply, SLOW, eventually, plugin, repository, selvedge, site_with};
 
 static PATH: LazyLock<String> = LazyLock::new(|| {
     let folders = |script: &str, arguments: &[&str]| {

@@ -16,8 +16,8 @@ use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use http::header::{CACHE_CONTROL, IF_MATCH, IF_NONE_MATCH};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::header::{CACHE_CONTROL, CONNECTION, IF_MATCH, IF_NONE_MATCH};
+use http::{HeaderName, HeaderValue, StatusCode, Version};
 use selvedge_model::api::Problem;
 use selvedge_model::values::Label;
 use selvedge_model::{Digest, Name};
@@ -144,11 +144,16 @@ impl Api {
 
 impl Service for Api {
     async fn respond(&self, request: Request, _: &Interim) -> Response {
+        let has_body = request.version() <= Version::HTTP_11 && !request.body().is_empty();
         let Ok(mut response) = match self.prepare(request).await {
             Ok(request) => self.router.clone().call(request).await,
             Err(error) => Ok(error.into_response()),
         };
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        // A body that has not been read ends the connection, and a client that is not told would try to use it again.
+        if has_body && !response.status().is_success() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         response.map(Body::stream)
     }
 }
