@@ -116,10 +116,10 @@ def sites(with_etcd: bool = False) -> bool:
         small, large = (bytes_per_node(control, partial(deploy, routes=routes)) for routes in (1, 200))
         print(f"  each node is sent {small:,.0f} bytes for a site of one route, and {large:,.0f} for one of 200")
         print(f"  the control node has {control.process.resident_mib():.0f} MiB")
-        restarts = [restart("after a kill", edges[0])]
+        seconds = restart("after a kill", edges[0])
         control.process.kill()
-        restarts += [restart("with no control node", edges[0])]
-    return worst <= 100 and small < 4096 and max(restarts) < 2
+        restart("with no control node, for which it first waits two seconds", edges[0])
+    return worst <= 100 and small < 4096 and seconds < 2
 
 
 def crowd() -> bool:
@@ -131,7 +131,7 @@ def crowd() -> bool:
         create(control, ip, range(100))
         tokens = (api.call("POST", "join-tokens", {"roles": ["edge"]})["token"] for _ in range(CROWD))
         (home / "tokens").write_text("\n".join(tokens))
-        simulate = f"ulimit -n hard; exec {TARGET / 'release/selvedge-crowd'} {ip} <tokens"
+        simulate = f"ulimit -n hard; exec {TARGET / 'release/crowd'} {ip} <tokens"
 
         def until_all_are_ready(label: str) -> None:
             def ready() -> bool:

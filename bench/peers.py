@@ -20,11 +20,11 @@ class Server:
     process: Process
 
 
-def _launch(lab: Lab, ip: str, home: Path, argv: list[str], cpu: int | None, **env: str) -> Server:
+def launch(lab: Lab, ip: str, home: Path, argv: list[str], cpu: int | None, port: int = HTTP, /, **env: str) -> Server:
     if not shutil.which(argv[0]):
         raise FileNotFoundError(f"{argv[0]} is not installed")
     process = lab.start(argv, home, cpu, **env)
-    process.wait_for(argv[0], lambda: listening(ip, HTTP))
+    process.wait_for(argv[0], lambda: listening(ip, port))
     return Server(ip, process)
 
 
@@ -63,7 +63,7 @@ http {{
   client_body_temp_path body; proxy_temp_path proxy;
   {http}
 }}""")
-    return _launch(lab, ip, home, ["nginx", "-p", str(home), "-c", "nginx.conf", "-e", "stderr"], cpu)
+    return launch(lab, ip, home, ["nginx", "-p", str(home), "-c", "nginx.conf", "-e", "stderr"], cpu)
 
 
 def static_origin(lab: Lab, cpu: int | None) -> tuple[Server, Path]:
@@ -135,7 +135,7 @@ def varnish(lab: Lab, origin: str, cpu: int | None = None) -> Server:
         "-p",
         "default_keep=3600",
     ]
-    return _launch(lab, ip, home, argv, cpu)
+    return launch(lab, ip, home, argv, cpu)
 
 
 def haproxy(lab: Lab, origin: str, cpu: int | None = None) -> Server:
@@ -168,7 +168,7 @@ backend cached
   http-response cache-store all
   server origin {origin}
 """)
-    return _launch(lab, ip, home, ["haproxy", "-db", "-f", "haproxy.cfg"], cpu)
+    return launch(lab, ip, home, ["haproxy", "-db", "-f", "haproxy.cfg"], cpu)
 
 
 def traffic_server(lab: Lab, origin: str, cpu: int | None = None) -> Server:
@@ -193,7 +193,7 @@ def traffic_server(lab: Lab, origin: str, cpu: int | None = None) -> Server:
         "crash_log_helper": "NULL",
     }
     env = {"PROXY_CONFIG_" + key.upper().replace(".", "_"): str(value) for key, value in settings.items()}
-    return _launch(lab, ip, home, ["traffic_server"], cpu, **env)
+    return launch(lab, ip, home, ["traffic_server"], cpu, **env)
 
 
 def workerd(lab: Lab, cpu: int | None = None) -> Server:
@@ -205,7 +205,7 @@ const config :Workerd.Config = (
     modules = [(name = "hello", esModule = embed "hello.js")], compatibilityDate = "2026-01-01"))],
   sockets = [(name = "http", address = "{ip}:{HTTP}", http = (), service = "main")]);
 """)
-    return _launch(lab, ip, home, ["workerd", "serve", "config.capnp"], cpu)
+    return launch(lab, ip, home, ["workerd", "serve", "config.capnp"], cpu)
 
 
 def wasmtime(lab: Lab, cpu: int | None = None, reuse: bool = False) -> Server:
@@ -222,4 +222,4 @@ def wasmtime(lab: Lab, cpu: int | None = None, reuse: bool = False) -> Server:
         f"{ip}:{HTTP}",
         str(HELLO),
     ]
-    return _launch(lab, ip, home, argv, cpu)
+    return launch(lab, ip, home, argv, cpu)

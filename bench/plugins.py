@@ -33,10 +33,13 @@ def filter_cost() -> bool:
         "fresh": race.with_plugin(FILTER, STAMP, False),
         "reused": race.with_plugin(FILTER, STAMP, True),
     }
-    rates = race.race(race.web("1k"), contenders, 2, 9)
-    fresh, reused = (1e6 / rates[name] - 1e6 / rates["no filter"] for name in ("fresh", "reused"))
-    print(f"a filter adds {fresh:.2f} µs in a fresh instance, and {reused:.2f} µs in a reused one")
-    return fresh <= 6 and reused <= 1
+    met = True
+    for protocol in ("HTTP/1.1", "HTTP/2"):
+        rates = race.race(race.web("1k", h2=protocol == "HTTP/2"), contenders, 2, 5)
+        fresh, reused = (1e6 / rates[name] - 1e6 / rates["no filter"] for name in ("fresh", "reused"))
+        print(f"over {protocol}, a filter adds {fresh:.2f} µs in a fresh instance, and {reused:.2f} µs in a reused one")
+        met &= fresh <= 6 and reused <= 1
+    return met
 
 
 def loops() -> bool:

@@ -76,6 +76,11 @@ impl Served {
         self.stored.as_ref()?.terms
     }
 
+    /// Names the stored content that it has. A confirmation by the origin keeps that, and a new copy does not.
+    pub fn content(&self) -> Option<u128> {
+        self.terms().and(self.stored.as_ref()).map(|stored| stored.content)
+    }
+
     /// With all its content, whatever the request's conditions and range were. One that the cache has had no part in
     /// stays as it came.
     pub fn into_whole(self) -> Response {

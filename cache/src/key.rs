@@ -54,12 +54,6 @@ impl Scope {
         Self { prefix: format!("{}/{}", site.id(), short_digest(format!("{} {producer}", site.epoch), 16)), marks }
     }
 
-    /// For what a plugin makes, which may have to go when a write changes what it was made from.
-    pub fn derived(site: &SiteVersion, producer: &str, marks: Arc<Marks>) -> Self {
-        marks.writes.start_noting();
-        Self::new(site, producer, marks)
-    }
-
     pub fn as_str(&self) -> &str {
         &self.prefix
     }
@@ -99,6 +93,11 @@ impl Key {
 
     pub fn url(&self) -> &str {
         self.content_and_url().1
+    }
+
+    /// Whether rules or plugins have put more than the URL into it.
+    pub(crate) fn is_extended(&self) -> bool {
+        self.content_and_url().0.contains('+')
     }
 
     /// `TENANT/SITE`.

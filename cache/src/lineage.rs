@@ -6,8 +6,10 @@ use http::header::{CACHE_CONTROL, EXPIRES};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use selvedge_model::Tag;
 use selvedge_model::rule::CacheRule;
+use selvedge_net::fields::QUALITY;
 use selvedge_net::{Response, fields};
 
+use crate::directives::Directives;
 use crate::directives::{CDN_CACHE_CONTROL, seconds};
 use crate::fill::Began;
 use crate::rules::{Exchange, Terms, Time, Unstorable};
@@ -27,6 +29,10 @@ pub struct Lineage {
     name_bytes: usize,
     /// What a transform was given.
     original: Option<Terms>,
+    /// The fields of that which are only for the visitor whose request has fetched it.
+    withheld: Vec<HeaderName>,
+    /// The lowest share of its own sources that any source was made from.
+    quality: f64,
     /// What the plugin has fetched itself.
     sources: Sources,
 }
@@ -43,7 +49,16 @@ impl Lineage {
     /// Before anything is fetched for the output with this key.
     pub fn begin(scope: &Scope, key: &Key) -> Self {
         let (began, urls) = ((scope.marks.newest(), Time::now()), [key.url().into()].into());
-        Self { began, urls, tags: BTreeSet::new(), name_bytes: 0, original: None, sources: Sources::None }
+        Self {
+            began,
+            urls,
+            tags: BTreeSet::new(),
+            name_bytes: 0,
+            original: None,
+            withheld: Vec::new(),
+            quality: 1.0,
+            sources: Sources::None,
+        }
     }
 
     fn inherit(&mut self, key: &Key, served: &Served) {
@@ -65,10 +80,13 @@ impl Lineage {
     pub fn set_original(&mut self, key: &Key, original: &Served) {
         self.inherit(key, original);
         self.original = original.terms();
+        self.withheld = Directives::of_response(original.response.headers()).withheld;
     }
 
     pub fn add_source(&mut self, key: &Key, source: &Served) {
         self.inherit(key, source);
+        let quality = source.response.headers().get(QUALITY).and_then(|share| share.to_str().ok()?.parse().ok());
+        self.quality = self.quality.min(quality.unwrap_or(1.0));
         self.sources = match (self.sources, source.terms()) {
             (Sources::None, Some(terms)) => Sources::Shared(terms),
             (Sources::Shared(others), Some(terms)) => Sources::Shared(others.within_those_of(terms)),
@@ -85,10 +103,10 @@ impl Lineage {
         !matches!(self.sources, Sources::None)
     }
 
-    /// For output that is kept for as long as it says itself, whatever its sources say.
+    /// For output that is kept for as long as it says itself, whatever its sources say, unless one of them is partial.
     #[must_use]
     pub fn unbounded(self) -> Self {
-        Self { sources: Sources::None, ..self }
+        Self { sources: if self.quality < 1.0 { Sources::Unshared } else { Sources::None }, ..self }
     }
 
     /// Gives output that states no lifetime that of its shortest source.
@@ -107,6 +125,10 @@ impl Lineage {
             if let Some(line) = HeaderValue::try_from(line).ok().filter(|line| !line.is_empty()) {
                 headers.append(name, line);
             }
+        }
+        if self.quality < 1.0 {
+            let own = headers.get(QUALITY).and_then(|share| share.to_str().ok()?.parse().ok());
+            fields::set(headers, QUALITY, self.quality.min(own.unwrap_or(1.0)).to_string().try_into().ok());
         }
         match self.sources {
             Sources::None => {}
@@ -134,7 +156,8 @@ impl Lineage {
         exchange: &Exchange<'_>,
         rule: &CacheRule,
     ) -> Result<(Terms, Vec<HeaderName>), Unstorable> {
-        let (terms, withheld) = exchange.terms_after(rule, self.original)?;
+        let (terms, mut withheld) = exchange.terms_after(rule, self.original)?;
+        withheld.extend(self.withheld.iter().cloned());
         match self.sources {
             _ if self.name_bytes > MAX_NAME_BYTES => Err(Unstorable::Source),
             Sources::None => Ok((terms, withheld)),

@@ -45,8 +45,10 @@ pub(crate) struct Head {
     pub headers: HeaderMap,
     /// What a hit does not send as it came: the fields for purges, and the `Cache-Status` of the caches above.
     aside: Box<[(HeaderName, HeaderValue)]>,
-    /// For what a plugin has made from other responses: the time up to which no write has changed any of those.
-    unwritten_until: Option<AtomicU64>,
+    /// A write drops only the object with its own key. Up to this time, none has concerned this one under another.
+    unwritten_until: AtomicU64,
+    /// A plugin has made it from other responses.
+    is_made: bool,
 }
 
 impl Head {
@@ -69,8 +71,8 @@ impl Head {
         }
         headers.insert(AGE, HeaderValue::from_static("0"));
         fields::extend_list(&mut headers, CACHE_STATUS, status.hit.clone());
-        let unwritten_until = aside.iter().any(|(name, _)| name == MADE_FROM).then(|| facts.sent.0.into());
-        Self { facts, headers, aside: aside.into(), unwritten_until }
+        let (unwritten_until, is_made) = (facts.sent.0.into(), aside.iter().any(|(name, _)| name == MADE_FROM));
+        Self { facts, headers, aside: aside.into(), unwritten_until, is_made }
     }
 
     /// The fields as they came.
@@ -115,7 +117,11 @@ impl Head {
 
     #[inline]
     pub fn purged(&self, scope: &Scope, key: &Key) -> Purged {
-        if self.unwritten_until.as_ref().is_some_and(|until| scope.marks.writes.concern(self.made_from(), until)) {
+        let (writes, until) = (&scope.marks.writes, &self.unwritten_until);
+        if writes.are_newer_than(until)
+            && (self.is_made || key.is_extended())
+            && writes.concern(self.made_from().chain([key.url()]), until)
+        {
             return Purged::Hard;
         }
         let (clear_until, newest) = (self.facts.clear_until.load(Relaxed), scope.marks.newest());

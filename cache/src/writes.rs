@@ -1,6 +1,6 @@
 //! The URLs that writes have changed, for the objects that were made from them but are stored under other keys.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ahash::HashMap;
 use parking_lot::RwLock;
@@ -12,8 +12,6 @@ const MAX_URLS: usize = 8192;
 /// Those of one site, on this node.
 #[derive(Default)]
 pub(crate) struct Writes {
-    /// Only a site whose plugins make content needs them.
-    noting: AtomicBool,
     newest: AtomicU64,
     table: RwLock<Table>,
 }
@@ -27,16 +25,14 @@ struct Table {
 }
 
 impl Writes {
-    pub fn start_noting(&self) {
-        self.noting.store(true, Ordering::Relaxed);
+    #[inline]
+    pub fn are_newer_than(&self, time: &AtomicU64) -> bool {
+        self.newest.load(Ordering::Acquire) > time.load(Ordering::Relaxed)
     }
 
     /// A write to a URL for which nothing was cached matters only to fetches in flight, so it is the first to be
     /// forgotten.
     pub fn note(&self, url: &str, was_cached: bool) {
-        if !self.noting.load(Ordering::Relaxed) {
-            return;
-        }
         let table = &mut *self.table.write();
         // Later than any fetch that has begun, and than any time that an object has been cleared up to.
         let now = (Time::now().0 + 1).max(self.newest.load(Ordering::Relaxed));

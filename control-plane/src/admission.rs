@@ -81,7 +81,7 @@ impl ControlPlane {
     ) -> Outcome<Transaction> {
         let (tenant, transaction) = self.read_tenant(&id.tenant).await?;
         let components = |spec: &SiteSpec| spec.plugins.values().map(|plugin| plugin.wasm).collect::<BTreeSet<_>>();
-        if old.is_some_and(|old| old.hosts == new.hosts && components(new).is_subset(&components(old))) {
+        if old.is_some_and(|old| old.has_the_names_of(new) && components(new).is_subset(&components(old))) {
             return Ok(transaction);
         }
         let transaction = self.claiming(transaction).await?;

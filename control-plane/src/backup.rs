@@ -14,7 +14,7 @@ use futures_util::TryStreamExt;
 use object_store::ObjectStoreExt;
 use selvedge_link::calls::Cursor;
 use selvedge_link::storage;
-use selvedge_model::{Digest, Node, Role};
+use selvedge_model::{Digest, Item, Node, Role};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -24,6 +24,7 @@ use crate::records::{self, Records};
 use crate::seal::MasterKey;
 use crate::state::{Operation, SPILLED, Transaction};
 use crate::trust::Trust;
+use crate::zones::{ZONES, location};
 
 const FORMAT: u64 = 1;
 /// What belongs to a moment or to one set of control nodes.
@@ -64,6 +65,29 @@ fn chain(before: Digest, line: &[u8]) -> Digest {
 }
 
 impl ControlPlane {
+    /// A zone's record and its object. If that has been replaced since, they are the newer ones, or none.
+    async fn whole_zone(&self, key: &str, mut value: Bytes) -> Result<Option<(Bytes, Option<Line>)>> {
+        loop {
+            let Item::Zone(zone) = serde_json::from_slice(&value)? else { bail!("{key} is no zone") };
+            let Some(path) = zone.content.map(|content| location(&zone.name, content.object)) else {
+                return Ok(Some((value, None)));
+            };
+            match async { self.plugins.objects.get(&path).await?.bytes().await }.await {
+                Ok(bytes) => {
+                    return Ok(Some((
+                        value,
+                        Some(Line::Object { path: path.to_string(), base64: BASE64_STANDARD.encode(bytes) }),
+                    )));
+                }
+                Err(error) => match self.records.0.get(key).await? {
+                    Some(newer) if newer.value != value => value = newer.value,
+                    Some(_) => return Err(error.into()),
+                    None => return Ok(None),
+                },
+            }
+        }
+    }
+
     /// Without its last line, which it then does not send, a backup shows that it is not whole.
     pub(crate) async fn back_up(self: Arc<Self>, lines: mpsc::Sender<Bytes>) -> Result<()> {
         let mut sum = Digest([0; 32]);
@@ -85,9 +109,16 @@ impl ControlPlane {
             .filter(|node| node.roles.has(Role::Control))
             .flat_map(|node| [records::node(&node.name).0, records::node_key(&node.name).0])
             .collect();
-        for entry in entries.into_iter().filter(|entry| {
+        for mut entry in entries.into_iter().filter(|entry| {
             !LEFT_OUT.iter().any(|start| entry.key.starts_with(start)) && !controls.contains(&entry.key)
         }) {
+            if entry.key.starts_with(&records::item(Item::ZONES).0) {
+                let Some((value, object)) = self.whole_zone(&entry.key, entry.value).await? else { continue };
+                entry.value = value;
+                if let Some(line) = object {
+                    lines.send(next(Some(line))?).await?;
+                }
+            }
             lines
                 .send(next(Some(Line::Record { key: entry.key, value: String::from_utf8(entry.value.into())? }))?)
                 .await?;
@@ -96,7 +127,7 @@ impl ControlPlane {
         let paths: Vec<_> = objects.list(Some(&"v1".into())).map_ok(|object| object.location).try_collect().await?;
         for path in paths
             .into_iter()
-            .filter(|path| ![SPILLED, "v1/fleets"].iter().any(|start| path.as_ref().starts_with(start)))
+            .filter(|path| ![SPILLED, ZONES, "v1/fleets"].iter().any(|start| path.as_ref().starts_with(start)))
         {
             let base64 = match objects.get(&path).await {
                 Err(object_store::Error::NotFound { .. }) => continue,

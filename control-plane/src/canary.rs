@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use selvedge_model::api::{CanaryRequest, Rollout, RolloutState};
-use selvedge_model::rollout::{Audience, Branch, Tally, Trial, Verdict};
+use selvedge_model::rollout::{Audience, Branch, Trial, Verdict};
 use selvedge_model::{Fault, Name, Role, SiteId, SiteVersion, now};
 
 use crate::ControlPlane;
@@ -43,13 +43,13 @@ impl ControlPlane {
         let canary = id.canary();
         let plan = || async {
             let (read, live) = self.live_site(id).await?;
-            if live.version.spec.hosts != spec.hosts {
+            if !live.version.spec.has_the_names_of(&spec) {
                 return Err(Fault::at("/hosts", "a canary has the same hosts as the live version")
                     .help("change those in a deploy of their own")
                     .into());
             }
             let transaction = self.make_room(actor, &canary, None, &spec).await?;
-            let (transaction, version) = self.next_version(actor, &read, spec.clone(), &terms, transaction)?;
+            let (transaction, version) = self.next_version(actor, &read, spec.clone(), &terms, transaction).await?;
             let (newest, ends) = (version.number, now() + 1 + i64::from(seconds));
             let trial = Some(Trial { version: newest, audience: audience.clone(), ends, seconds, requests });
             let version = Arc::new(SiteVersion {
@@ -75,16 +75,7 @@ impl ControlPlane {
     }
 
     fn running(&self, id: &SiteId, trial: Trial) -> Rollout {
-        let (canary_id, mut canary, mut stable) = (id.canary(), Tally::default(), Tally::default());
-        self.presence.each_report(|_, report| {
-            for counted in report.trials.iter().filter(|counted| counted.trial == trial.version) {
-                if counted.site == canary_id {
-                    canary = canary.plus(counted.tally);
-                } else if counted.site == *id {
-                    stable = stable.plus(counted.tally);
-                }
-            }
-        });
+        let [canary, stable] = [&id.canary(), id].map(|site| self.presence.tallies.of(site, trial.version));
         Rollout { trial, state: RolloutState::Running, reason: None, canary, stable, receipt: None }
     }
 

@@ -55,6 +55,7 @@ impl View {
         let settings = &self.fleet.settings;
         match holder {
             Holder::Site(id) => Ok(self.fleet.sites.get(id).ok_or_else(|| no_site(id))?.site.spec.hosts.clone()),
+            Holder::NameServers => Ok(settings.name_servers.clone()),
             Holder::Api => Ok(settings.api_host.iter().cloned().collect()),
             Holder::Previews => Ok(format!("*.{}", settings.preview_domain).parse().into_iter().collect()),
         }
@@ -70,6 +71,7 @@ impl View {
 fn describe(holder: &Holder) -> String {
     match holder {
         Holder::Site(id) => format!("site {}", id.name),
+        Holder::NameServers => "the name servers".to_owned(),
         Holder::Api => "the API".to_owned(),
         Holder::Previews => "previews".to_owned(),
     }
@@ -143,11 +145,7 @@ impl ControlPlane {
             let attempt =
                 if has_account { self.records.get(&records::acme_attempts().key(&host)).await?.value } else { None };
             let attempt = attempt.filter(|attempt| attempt.holder == *holder && attempt.problem.is_some());
-            let lacking = match () {
-                () if chosen.is_some() => None,
-                () if host.is_wildcard() => Some("ACME cannot prove a wildcard over HTTP: upload a certificate"),
-                () => (!has_account).then_some("the operator has not given an ACME account"),
-            };
+            let lacking = (chosen.is_none() && !has_account).then_some("the operator has not given an ACME account");
             all.push(HostCertificate {
                 source: chosen.as_ref().map_or(CertificateSource::Fleet, |it| {
                     if it.is_uploaded { CertificateSource::Uploaded } else { CertificateSource::Acme }

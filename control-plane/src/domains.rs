@@ -25,26 +25,39 @@ impl View {
         host.and_parents().find_map(|name| Some((name, self.domains.get(name)?)))
     }
 
-    fn is_reserved(&self, host: &Host) -> bool {
+    pub fn is_within_domains(&self, tenant: &selvedge_model::Name, host: &Host) -> bool {
+        self.domain_of(host).is_some_and(|(_, holder)| holder == tenant)
+    }
+
+    pub fn is_reserved(&self, host: &Host) -> bool {
         let settings = &self.fleet.settings;
-        is_within(host, &settings.preview_domain) || settings.api_host.as_ref() == Some(host)
+        settings.platform_domain.iter().chain([&settings.preview_domain]).any(|domain| is_within(host, domain))
+            || settings.api_host.as_ref() == Some(host)
     }
 }
 
 /// Whether the tenant can be given a domain without taking a name from another's site.
 pub(crate) fn check_domain(view: &View, tenant: &Tenant, domain: &Host) -> Outcome<()> {
-    let is_taken = |(host, site): (&Host, &SiteId)| {
-        let stays_theirs = || view.domain_of(host).is_some_and(|(longest, _)| longest.len() > domain.as_str().len());
-        site.tenant != tenant.name && !site.tenant.is_operator() && is_within(host, domain) && !stays_theirs()
+    let is_taken = |(host, owner): (&Host, &selvedge_model::Name)| {
+        let stays_theirs = view
+            .domain_of(host)
+            .is_some_and(|(longest, holder)| longest.len() > domain.as_str().len() && holder == owner);
+        // An exact name wins over a wildcard, so the domain's own name would be taken from one.
+        *owner != tenant.name && (is_within(host, domain) || host.covers(domain)) && !stays_theirs
     };
+    let mut used = view
+        .owners
+        .iter()
+        .map(|(host, site)| (host, &site.tenant))
+        .chain(view.fleet.zones().map(|zone| (&zone.name, &zone.tenant)));
     if domain.is_wildcard() {
         Err(Error::invalid("give the domain without a star: it covers all the names below it"))
     } else if tenant.domains.len() > MAX_DOMAINS {
         Err(Error::invalid(format!("a tenant has up to {MAX_DOMAINS} domains")))
     } else if view.is_reserved(domain) || view.domains.get(domain).is_some_and(|holder| *holder != tenant.name) {
         Err(Error::conflict(format!("{domain} is not free")))
-    } else if view.owners.iter().any(is_taken) {
-        Err(Error::conflict(format!("another tenant has a site in {domain}")))
+    } else if used.any(is_taken) {
+        Err(Error::conflict(format!("another tenant has a site in {domain}, or a zone")))
     } else {
         Ok(())
     }
@@ -52,11 +65,10 @@ pub(crate) fn check_domain(view: &View, tenant: &Tenant, domain: &Host) -> Outco
 
 /// Whether a site may have its hosts. A preview does not answer at them, so another site may have them too.
 pub(crate) fn check_hosts(view: &View, actor: &Actor, id: &SiteId, spec: &SiteSpec) -> Outcome<()> {
-    for (index, host) in spec.hosts.iter().enumerate() {
-        let refuse =
-            |status, message, help| Err(Error::Site(status, Fault::at(format!("/hosts/{index}"), message).help(help)));
+    for (pointer, host) in spec.claimed() {
+        let refuse = |status, message, help| Err(Error::Site(status, Fault::at(&pointer, message).help(help)));
         let owner = view.owners.get(host).filter(|owner| owner.name != id.name || owner.tenant != id.tenant);
-        if !id.tenant.is_operator() && view.domain_of(host).is_none_or(|(_, holder)| *holder != id.tenant) {
+        if !id.tenant.is_operator() && !view.is_within_domains(&id.tenant, host) {
             let help = format!(
                 "prove that it is yours with `selvedge domain add {}`",
                 host.and_parents().next().unwrap_or_default()
@@ -75,7 +87,7 @@ pub(crate) fn check_hosts(view: &View, actor: &Actor, id: &SiteId, spec: &SiteSp
         } else if view.is_reserved(host) {
             return refuse(
                 StatusCode::CONFLICT,
-                format!("{host} is kept for the API or for previews"),
+                format!("{host} is kept for the API, for previews or as the platform's"),
                 "choose another".to_owned(),
             );
         }
@@ -139,8 +151,11 @@ impl ControlPlane {
                 let mut left = host.and_parents().filter(|name| *name != domain.as_str());
                 left.find_map(|name| view.domains.get(name)) != Some(&tenant.name)
             };
+            if let Some(zone) = view.fleet.zones().find(|zone| zone.tenant == tenant.name && is_orphaned(&&zone.name)) {
+                return Err(Error::conflict(format!("you still have the zone {}", zone.name)));
+            }
             for (id, deployment) in view.fleet.sites_of(&tenant.name).filter(|(id, _)| id.branch.is_none()) {
-                if let Some(host) = deployment.site.spec.hosts.iter().find(is_orphaned) {
+                if let Some(host) = deployment.site.names().find(is_orphaned) {
                     return Err(Error::conflict(format!("the site {} still has {host}", id.name)));
                 }
             }

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use http::StatusCode;
 use selvedge_link::Channel;
 use selvedge_link::calls::{Call, Explain, SILENCE};
-use selvedge_model::api::{ExplainRequest, Explanation, PluginActivity, Step};
-use selvedge_model::{Host, Node, Role, SiteId};
+use selvedge_model::api::{DnsExplanation, ExplainRequest, Explanation, PluginActivity, Step};
+use selvedge_model::{Node, Role, SiteId};
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
@@ -22,20 +22,19 @@ impl ControlPlane {
         let url = url.ok_or_else(|| Error::invalid("give a whole URL, like https://www.example.com/page"))?;
         let host = url.host_str().unwrap_or_default().trim_end_matches('.');
         request.url = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
-        let nodes: Vec<Node> = {
-            let view = self.mirror.view();
-            let owner = view.owners.get(host).or_else(|| view.owners.get(Host::wildcard_over(host)?.as_str()));
-            // Another tenant's site is as good as none.
-            owner
-                .filter(|site| site.tenant == actor.tenant && actor.may_touch(&site.name))
-                .ok_or_else(|| Error::not_found(format_args!("site of yours with the host {host}")))?;
-            let is_serving = |node: &&Node| self.presence.report(&node.name).is_some_and(|report| report.serving);
-            view.fleet.nodes.values().filter(is_serving).cloned().collect()
-        };
-
+        // Another tenant's site is as good as none.
+        if !self
+            .mirror
+            .view()
+            .site_at(host)
+            .is_some_and(|site| site.tenant == actor.tenant && actor.may_touch(&site.name))
+        {
+            return Err(Error::not_found(format_args!("site of yours with the host {host}")));
+        }
         let (mut steps, mut named) = (Vec::new(), Vec::<IpAddr>::new());
-        if let Some(dns) = nodes.iter().find(|node| node.roles.has(Role::Dns)) {
-            named = self.ask(dns, &Explain::Dns(host.to_owned())).await?;
+        if let Some(dns) = self.serving(Role::Dns).first() {
+            let question = Explain::Steering(host.to_owned(), request.from.unwrap_or([192, 0, 2, 1].into()));
+            named = self.ask::<DnsExplanation>(dns, &question).await?.addresses;
             let addresses: Vec<_> = named.iter().map(IpAddr::to_string).collect();
             let what = format!(
                 "DNS answers {host} with {}",
@@ -43,9 +42,8 @@ impl ControlPlane {
             );
             steps.push(Step { microseconds: 0, node: dns.name.to_string(), what });
         }
-        let edges = nodes
-            .iter()
-            .filter(|node| node.roles.has(Role::Edge) && request.edge.as_ref().is_none_or(|name| *name == node.name));
+        let nodes = self.serving(Role::Edge);
+        let edges = nodes.iter().filter(|node| request.edge.as_ref().is_none_or(|name| *name == node.name));
         let edge = edges.min_by_key(|edge| !edge.public.iter().any(|address| named.contains(address)));
         let edge = edge.ok_or_else(|| Error::not_found("such edge that is serving"))?;
         let mut explanation: Explanation = self.ask(edge, &Explain::Edge(request)).await?;
@@ -74,7 +72,7 @@ impl ControlPlane {
         Ok(all)
     }
 
-    async fn ask<T: DeserializeOwned>(&self, node: &Node, question: &Explain) -> Outcome<T> {
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, node: &Node, question: &Explain) -> Outcome<T> {
         let asking = async { Channel::to_node(self.tls.get()?, node).ask(Call::Explain, question).await.ok() };
         let answer = tokio::time::timeout(Duration::from_secs(100), asking).await.ok().flatten();
         answer.ok_or_else(|| {

@@ -80,8 +80,9 @@ impl ControlPlane {
         }
     }
 
-    async fn lead(&self) {
+    async fn lead(self: &Arc<Self>) {
         tokio::join!(
+            self.keep_secondaries(),
             every(SECOND / 4, "judge canaries", || async { Ok(self.judge_canaries().await?) }),
             every(SECOND, "clear away previews", || async { Ok(self.clear_expired_previews().await?) }),
             every(SECOND, "get certificates", || self.run_acme()),

@@ -10,6 +10,7 @@ mod backup;
 mod canary;
 mod certificates;
 mod change;
+mod checks;
 mod domains;
 mod explain;
 mod gossip;
@@ -29,15 +30,20 @@ mod public;
 mod purges;
 mod records;
 mod seal;
+mod secondaries;
 mod settings;
 mod sites;
 pub mod state;
+mod tallies;
 mod tenants;
 mod tokens;
 mod transfer;
 mod trust;
 mod versions;
 mod view;
+mod zone_keys;
+mod zone_records;
+mod zones;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -86,6 +92,7 @@ pub struct ControlPlane {
     audit: Arc<Audit>,
     unwritten: Unwritten,
     resolver: Resolver,
+    refreshes: secondaries::Refreshes,
     doorman: Doorman,
     reconciling: Mutex<()>,
     /// Whether this node has just failed to reach etcd.
@@ -127,6 +134,7 @@ impl ControlPlane {
             unwritten: Unwritten::default(),
             resolver: Resolver::new(name_servers),
             doorman: Doorman::new(),
+            refreshes: secondaries::Refreshes::default(),
             reconciling: Mutex::default(),
             is_cut_off: watch::Sender::new(false),
             home: Handle::current(),

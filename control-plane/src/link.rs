@@ -73,6 +73,15 @@ impl ControlPlane {
                 tokio::spawn(self.clone().relay_reports(caller.key_digest(), sender));
                 Ok(self.stream(lines))
             }
+            (Call::Notify, Some(_)) => {
+                tokio::spawn(self.refresh_soon(read(request, MAX_JOIN_BYTES).await?));
+                Ok(Body::empty())
+            }
+            (Call::Zone, Some(_)) => {
+                let (zone, object) = request.uri().query().and_then(|query| query.split_once('/')).unwrap_or_default();
+                let (zone, object) = (zone.parse().map_err(Error::invalid)?, object.parse().map_err(Error::invalid)?);
+                Ok(self.zone_bytes(&zone, object).await?.into())
+            }
             (Call::Plugin, Some(_)) => {
                 let (tenant, digest) =
                     request.uri().query().and_then(|query| query.split_once('/')).unwrap_or_default();

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use selvedge_link::calls::SILENCE;
 use selvedge_model::api::{NodeFailure, Receipt};
-use selvedge_model::{Fleet, LoadFailure, Name, Node, Report, SiteId};
+use selvedge_model::{Fleet, Host, LoadFailure, Name, Node, Report, SiteId};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::state::Revision;
+use crate::tallies::Tallies;
 
 /// Silence sends no signal, so waits look again this often.
 const RECHECK: Duration = Duration::from_millis(50);
@@ -21,6 +22,7 @@ pub(crate) struct Presence {
     started: Instant,
     /// How many reports this control node has been sent itself.
     serial: AtomicU64,
+    pub tallies: Tallies,
 }
 
 /// A node, the age of its report in microseconds, and the report.
@@ -38,7 +40,16 @@ pub(crate) struct Goal<'a> {
     pub revision: Revision,
     /// Sites, each with the version of it that must be loaded.
     pub loads: &'a [(&'a SiteId, u64)],
+    /// A zone that must be loaded.
+    pub zone: Option<&'a Host>,
     pub patience: Duration,
+}
+
+impl<'a> Goal<'a> {
+    /// A node may have much to download and compile.
+    pub fn loading(revision: Revision, loads: &'a [(&'a SiteId, u64)]) -> Self {
+        Self { revision, loads, zone: None, patience: Duration::from_secs(300) }
+    }
 }
 
 enum Progress {
@@ -50,10 +61,16 @@ enum Progress {
 
 impl Presence {
     pub fn new() -> Self {
-        Self { heard: watch::Sender::default(), started: Instant::now(), serial: AtomicU64::new(0) }
+        Self {
+            heard: watch::Sender::default(),
+            started: Instant::now(),
+            serial: AtomicU64::new(0),
+            tallies: Tallies::default(),
+        }
     }
 
     pub fn hear(&self, node: Name, report: Report) {
+        self.tallies.hear(&node, &report);
         let serial = self.serial.fetch_add(1, Relaxed) + 1;
         self.heard.send_modify(|heard| drop(heard.insert(node, Heard { at: Instant::now(), report, serial })));
     }
@@ -64,6 +81,7 @@ impl Presence {
             for (node, age, report) in reports {
                 let at = Instant::now().checked_sub(Duration::from_micros(age));
                 if let Some(at) = at.filter(|at| heard.get(&node).is_none_or(|known| known.at < *at)) {
+                    self.tallies.hear(&node, &report);
                     heard.insert(node, Heard { at, report, serial: 0 });
                 }
             }
@@ -151,7 +169,11 @@ impl Presence {
         match report.failed.iter().find(is_its) {
             Some(failure) => Progress::Failed(failure.reason.clone()),
             None if goal.loads.iter().any(|(site, _)| report.loading.contains(site)) => waiting,
-            None => Progress::Done,
+            None if goal.zone.is_some_and(|zone| report.loading_zones.contains(zone)) => waiting,
+            None => goal
+                .zone
+                .and_then(|zone| report.failed_zones.get(zone).cloned())
+                .map_or(Progress::Done, Progress::Failed),
         }
     }
 
@@ -178,8 +200,13 @@ impl Presence {
             Some(Report { failed, .. }) if let Some(failure) = failed.first() => {
                 Some(format!("it cannot load site {}: {}", failure.site.name, failure.reason))
             }
+            Some(report) if let Some((zone, why)) = report.failed_zones.first_key_value() => {
+                Some(format!("it cannot load zone {zone}: {why}"))
+            }
             Some(report) if !report.serving => Some("it is starting".to_owned()),
-            Some(report) if report.revision < revision || !report.loading.is_empty() => {
+            Some(report)
+                if report.revision < revision || !report.loading.is_empty() || !report.loading_zones.is_empty() =>
+            {
                 Some("it is catching up".to_owned())
             }
             Some(_) => (missed_by.get(name).map(|peer| format!("{peer} cannot reach it")))

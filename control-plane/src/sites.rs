@@ -16,8 +16,6 @@ use crate::problem::{Error, Outcome};
 use crate::records::{self, LiveSite, Read};
 use crate::state::{Revision, Transaction};
 
-/// A node may have large plugins to download and compile.
-const LOAD_PATIENCE: Duration = Duration::from_secs(300);
 const APPLY_PATIENCE: Duration = Duration::from_secs(10);
 const RENEW_WITHIN_SECONDS: i64 = 90 * 86_400;
 /// How many versions a site's history has.
@@ -85,10 +83,10 @@ impl ControlPlane {
         let live = self.records.get(&records::site(id)).await?;
         let old = live.value.as_ref();
         let transaction = self.make_room(actor, id, old.map(|old| &old.version.spec), &spec).await?;
-        let (transaction, version) = self.next_version(actor, &live, spec, terms, transaction)?;
+        let (transaction, version) = self.next_version(actor, &live, spec, terms, transaction).await?;
         let certificate = match old.filter(|old| old.version.spec.hosts == version.spec.hosts && !is_due(old)) {
             Some(old) => old.certificate.clone(),
-            None => Some(self.trust.issue_site(&version)?),
+            None => (!version.spec.hosts.is_empty()).then(|| self.trust.issue_site(&version)).transpose()?,
         };
         let number = version.number;
         let transaction =
@@ -97,23 +95,32 @@ impl ControlPlane {
     }
 
     /// Adds a version to a site's history, with its secrets sealed.
-    pub(crate) fn next_version(
+    pub(crate) async fn next_version(
         &self,
         actor: &Actor,
         live: &Read<LiveSite>,
         spec: SiteSpec,
         terms: &Terms,
-        transaction: Transaction,
+        mut transaction: Transaction,
     ) -> Outcome<(Transaction, Arc<SiteVersion>)> {
         terms.check(live)?;
         let mut version = match &live.value {
             Some(LiveSite { trial: Some(trial), .. }) => {
-                let message =
-                    format!("version {} is on trial as a canary: wait for that to end, or roll it back", trial.version);
+                let message = format!(
+                    "version {} is on trial as a canary: wait for that to end, or run `selvedge canary stop {}`",
+                    trial.version, spec.name
+                );
                 return Err(Error::conflict(message));
             }
             Some(live) => live.version.next(live.newest() + 1, spec),
-            None => SiteVersion::first(actor.tenant.clone(), crate::random_number()?, spec),
+            None => {
+                let deleted = self.records.get(&records::deleted_sites(&actor.folder()).key(&spec.name)).await?;
+                transaction = transaction.unless_changed(&deleted);
+                SiteVersion {
+                    number: deleted.value.unwrap_or(0) + 1,
+                    ..SiteVersion::first(actor.tenant.clone(), crate::random_number()?, spec)
+                }
+            }
         };
         let follows = live.value.as_ref().map(|live| live.version.number);
         version.made = Some(Made { time: now(), by: actor.name(), note: terms.note.clone(), follows });
@@ -131,13 +138,24 @@ impl ControlPlane {
     /// With its canary, its previews and its certificates.
     pub(crate) async fn delete_site(&self, actor: &Actor, id: &SiteId, terms: Terms) -> Outcome<Receipt> {
         let plan = || async {
-            let (read, _) = self.live_site(id).await?;
+            let read = self.records.get(&records::site(id)).await?;
+            // A site may have previews before its first deploy.
+            if read.value.is_none() && self.previews(id).is_empty() {
+                return Err(no_site(id));
+            }
             terms.check(&read)?;
             let transaction = (self.claiming(Transaction::default().unless_changed(&read)).await?.retire(id))
                 .delete_prefix(records::versions(id))
                 .delete(records::rollout(id))
                 .delete_prefix(records::item(&Item::certificates_of(&Holder::Site(id.clone()))).0);
-            let view = self.mirror.view();
+            let newest =
+                read.value.as_ref().map(|live| (records::deleted_sites(&actor.folder()).key(&id.name), live.newest()));
+            let (transaction, view) = (
+                newest
+                    .into_iter()
+                    .try_fold(transaction, |transaction, (key, number)| transaction.put(&key, &number))?,
+                self.mirror.view(),
+            );
             view.fleet
                 .branches_of(id)
                 .fold(transaction, |transaction, (branch, _)| transaction.retire(branch))
@@ -148,14 +166,14 @@ impl ControlPlane {
     }
 
     pub(crate) async fn applied(&self, revision: Revision) -> Receipt {
-        self.receipt(Goal { revision, loads: &[], patience: APPLY_PATIENCE }).await
+        self.receipt(Goal { patience: APPLY_PATIENCE, ..Goal::loading(revision, &[]) }).await
     }
 
     pub(crate) async fn loaded(&self, revision: Revision, loads: &[(&SiteId, u64)]) -> Receipt {
-        self.receipt(Goal { revision, loads, patience: LOAD_PATIENCE }).await
+        self.receipt(Goal::loading(revision, loads)).await
     }
 
-    async fn receipt(&self, goal: Goal<'_>) -> Receipt {
+    pub(crate) async fn receipt(&self, goal: Goal<'_>) -> Receipt {
         let nodes = self.mirror.view().fleet.nodes.keys().cloned().collect();
         self.presence.receipt(nodes, goal).await
     }

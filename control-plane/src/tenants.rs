@@ -90,14 +90,21 @@ impl ControlPlane {
             let (transaction, folder) = (self.claiming(transaction).await?, folder(name, tenant.id));
             if name.is_operator() {
                 return Err(Error::invalid("the operator's own tenant cannot be deleted"));
+            } else if let Some(zone) = self.mirror.view().fleet.zones().find(|zone| zone.tenant == *name) {
+                return Err(Error::conflict(format!(
+                    "{name} still has the zone {}: delete its zones first",
+                    zone.name
+                )));
             } else if let Some((site, _)) = self.mirror.view().fleet.sites_of(name).next() {
                 return Err(Error::conflict(format!(
                     "{name} still has the site or preview {}: delete its sites first",
                     site.name
                 )));
             }
-            let transaction =
-                transaction.delete(records::item(&Item::tenant_key(name))).delete_prefix(records::users(&folder).0);
+            let transaction = transaction
+                .delete(records::item(&Item::tenant_key(name)))
+                .delete_prefix(records::users(&folder).0)
+                .delete_prefix(records::deleted_sites(&folder).0);
             transaction
                 .delete(records::uploads(&folder))
                 .delete(records::purge_pace(name))

@@ -15,9 +15,9 @@ use crate::problem::Outcome;
 use crate::records::{self, Key};
 use crate::state::Transaction;
 
-/// A tenant that is about to pass its quota is written at the next tick, and all others once a minute.
+/// A tenant that is about to pass its quota is written at the next tick, and all others every five seconds.
 const TICK: Duration = Duration::from_secs(1);
-const TICKS_BETWEEN_ALL: u32 = 60;
+const TICKS_BETWEEN_ALL: u32 = 5;
 
 /// What the nodes that follow this control node have reported and it has yet to write.
 #[derive(Default)]

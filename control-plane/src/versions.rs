@@ -54,14 +54,15 @@ impl ControlPlane {
         let numbers = (end.saturating_sub(RETAINED_VERSIONS).max(1)..before.map_or(end, |before| before.min(end)))
             .rev()
             .take(limit);
-        let summary = |number| async move {
-            Ok(VersionSummary {
-                number,
-                is_live: number == live_number,
-                made: self.version(id, number).await?.made.clone(),
-            })
+        let read = |number| async move { self.records.get(&records::version(id, number)).await };
+        // A site that was made anew does not begin at 1.
+        let found = stream::iter(numbers).map(read).buffered(8).try_filter_map(async |read| Ok(read.value));
+        let summary = |version: Arc<SiteVersion>| VersionSummary {
+            number: version.number,
+            is_live: version.number == live_number,
+            made: version.made.clone(),
         };
-        stream::iter(numbers).map(summary).buffered(8).try_collect().await
+        Ok(found.map_ok(summary).try_collect().await?)
     }
 
     /// `to` defaults to the live version, and `from` to the one that was live before `to`.

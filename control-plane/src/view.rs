@@ -73,7 +73,7 @@ impl View {
             Change::Site(new) => {
                 let id = new.site.id();
                 self.release(&id);
-                self.owners.extend(new.site.hosts().iter().map(|host| (host.clone(), id.clone())));
+                self.owners.extend(new.site.names().map(|host| (host.clone(), id.clone())));
                 self.branches.extend(id.branch.is_some().then_some(id));
             }
             Change::SiteRemoved(id) => self.release(id),
@@ -86,7 +86,7 @@ impl View {
     }
 
     fn release(&mut self, id: &SiteId) {
-        for host in self.fleet.sites.get(id).into_iter().flat_map(|old| old.site.hosts()) {
+        for host in self.fleet.sites.get(id).into_iter().flat_map(|old| old.site.names()) {
             if self.owners.get(host) == Some(id) {
                 self.owners.remove(host);
             }
@@ -111,6 +111,11 @@ impl View {
 
     pub fn cursor(&self) -> Cursor {
         Cursor { history: self.history, revision: self.revision }
+    }
+
+    /// An exact name wins over a wildcard.
+    pub fn site_at(&self, host: &str) -> Option<&SiteId> {
+        self.owners.get(host).or_else(|| self.owners.get(Host::wildcard_over(host)?.as_str()))
     }
 
     pub fn is_revoked(&self, key: Digest) -> bool {

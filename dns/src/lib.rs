@@ -1,82 +1,73 @@
-//! The `dns` role: an authoritative server that resolves every site's hosts to healthy edges.
+//! The `dns` role: an authoritative server for customers' zones, which steers sites' hosts to edges.
 
-pub mod answer;
+mod catalog;
+mod cookies;
+mod explain;
+mod following;
+mod lookup;
+pub mod mapper;
+mod overlay;
+mod pools;
+mod proofs;
+mod query;
+mod rate;
+mod reply;
+mod respond;
 mod server;
+mod signer;
+mod steering;
+mod tls;
+mod transfers;
+mod watch;
+mod zone;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 use anyhow::Result;
-use arc_swap::ArcSwap;
-use async_trait::async_trait;
-use selvedge_link::{Directory, Peer, Peers, Plugins, Subscriber, Switch};
-use selvedge_model::{Deployment, Fleet, Report, Role, SiteId};
-use selvedge_net::PerCore;
+use selvedge_link::Subscriber;
+use selvedge_net::Geo;
+use selvedge_upstream::Outside;
 
-use crate::answer::{Authority, Edge, Transport};
+use crate::catalog::Catalog;
+use crate::following::Following;
+pub use crate::respond::Transport;
 pub use crate::server::Sockets;
+use crate::steering::Steering;
+pub use crate::watch::Fleetward;
+
+/// Short, so that resolvers soon forget a dead edge.
+pub const STEERED_TTL: u32 = 20;
 
 pub struct Dns {
-    peers: Arc<Peers>,
-    edges: ArcSwap<Vec<Arc<Peer>>>,
-    sites: Arc<Directory<SiteId>>,
-    queries: PerCore<AtomicU64>,
+    catalog: Catalog,
+    steering: Steering,
+    cookies: cookies::Cookies,
+    rate: rate::Limiter,
+    certificates: Arc<tls::Certificates>,
+    transfers: transfers::Transfers,
+    outside: Arc<Outside>,
+    queries: AtomicU64,
 }
 
 impl Dns {
-    pub fn new(peers: Arc<Peers>) -> Arc<Self> {
-        Arc::new(Self { peers, edges: ArcSwap::default(), sites: Arc::default(), queries: PerCore::default() })
+    /// `own` are the addresses that it sends notifications from.
+    pub fn new(geo: Arc<Geo>, name_servers: Vec<SocketAddr>, own: Vec<IpAddr>) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            catalog: Catalog::default(),
+            steering: Steering::new(geo),
+            cookies: cookies::Cookies::new()?,
+            rate: rate::Limiter::new(),
+            certificates: Arc::new(tls::Certificates::new()?),
+            transfers: transfers::Transfers::new(own),
+            outside: Outside::new(name_servers),
+            queries: 0.into(),
+        }))
     }
 
-    /// The addresses of both families that a query would get.
-    pub fn explain(&self, host: &str) -> Vec<IpAddr> {
-        let edges = self.edges(host).unwrap_or_default();
-        [false, true].into_iter().flat_map(|v6| answer::steer(&edges, v6, 0)).collect()
-    }
-
-    fn respond(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
-        let turn = self.queries.local().fetch_add(1, Relaxed);
-        answer::respond(self, query, transport, turn as usize)
-    }
-}
-
-impl Authority for Dns {
-    fn edges(&self, host: &str) -> Option<Vec<Edge>> {
-        let site = self.sites.find(host)?;
-        let addresses = |peer: &Peer| {
-            let healthy = peer.serves(&site);
-            peer.node.public.iter().map(|&address| Edge { address, healthy }).collect::<Vec<_>>()
-        };
-        // If all are drained, they are still better than none.
-        let edges = self.edges.load();
-        let all_drained = edges.iter().all(|peer| peer.node.settings.drained);
-        Some(
-            edges
-                .iter()
-                .filter(|peer| all_drained || !peer.node.settings.drained)
-                .flat_map(|peer| addresses(peer))
-                .collect(),
-        )
-    }
-}
-
-#[async_trait]
-impl Subscriber for Dns {
-    fn fleet_changed(&self, _: &Fleet) {
-        self.edges.store(Arc::new(self.peers.with_role(Role::Edge)));
-    }
-
-    async fn prepare(&self, deployment: &Deployment, _: &Plugins) -> Result<Switch> {
-        let (sites, site) = (self.sites.clone(), deployment.site.clone());
-        Ok(Box::new(move || sites.insert(site.id(), site.hosts(), site.id())))
-    }
-
-    fn remove(&self, site: &SiteId) {
-        self.sites.remove(site);
-    }
-
-    fn report(&self, report: &mut Report) {
-        report.counts.dns_queries += self.queries.iter().map(|queries| queries.load(Relaxed)).sum::<u64>();
+    /// Has it serve the fleet's sites and zones, and watch its edges.
+    pub fn subscriber(self: &Arc<Self>, fleetward: Fleetward) -> Arc<dyn Subscriber> {
+        Arc::new(Following { dns: self.clone(), watch: watch::Watch::start(self.clone(), fleetward) })
     }
 }

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use selvedge_model::rollout::Branch;
-use selvedge_model::{Certificate, Holder, Host, Item, challenge_token, now};
+use selvedge_model::{Certificate, Holder, Host, Item, SiteId, challenge_token, now};
 use selvedge_net::Response;
 use selvedge_net::tls::LazyKey;
 use selvedge_plugin_host::Visit;
@@ -56,7 +56,7 @@ impl Certificates {
             .read()
             .get(holder)?
             .values()
-            .filter(|held| held.0.is_uploaded || held.0.label == host)
+            .filter(|held| held.0.is_uploaded || held.0.label == host || held.0.label.starts_with('*'))
             .cloned()
             .collect();
         Certificate::choose(own.iter().map(|held| &**held), host, now())?.1.get()
@@ -69,6 +69,17 @@ impl Certificates {
         let challenges = self.challenges.read();
         let (_, answer) = challenges.get(token).filter(|(host, _)| host.as_str() == visit.host())?;
         Some(Response::new(answer.clone().into()))
+    }
+}
+
+impl Edge {
+    /// A site's hosts, each with whether a public certificate would be served for it.
+    pub fn certified_hosts(&self, id: &SiteId) -> Vec<(Host, bool)> {
+        let hosts = self.sites.get(id).map(|site| site.upstreams.version.spec.hosts.clone()).unwrap_or_default();
+        hosts
+            .into_iter()
+            .map(|host| (host.clone(), self.certificates.choose(&Holder::Site(id.clone()), host.as_str()).is_some()))
+            .collect()
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use selvedge_link::{Plugins, Subscriber, Switch};
+use selvedge_link::{Downloads, Subscriber, Switch};
 use selvedge_model::{Deployment, Fleet, Item, Report, SiteId};
 use selvedge_net::tls::LazyKey;
 use selvedge_origin_shield::Tiers;
@@ -28,11 +28,11 @@ impl Subscriber for Following {
         self.edge.plugins.set_limits(fleet.settings.plugin_limits);
     }
 
-    async fn prepare(&self, deployment: &Deployment, downloads: &Plugins) -> Result<Switch> {
+    async fn prepare(&self, deployment: &Deployment, downloads: &Downloads) -> Result<Switch> {
         let (version, host) = (deployment.site.clone(), &self.edge.plugins);
         let (upstreams, mut programs) = (self.tiers.upstreams(&version)?, Programs::new());
         for (name, spec) in &version.spec.plugins {
-            let program = host.program(&version.tenant, spec.wasm, downloads.get(&version.tenant, spec.wasm)).await;
+            let program = host.program(&version.tenant, spec.wasm, downloads.plugin(&version.tenant, spec.wasm)).await;
             programs.insert(spec.wasm, program.with_context(|| format!("plugin {name}"))?);
         }
         let source = |index| upstreams.routes.get(index).cloned().flatten().map(|route| route as _);
@@ -64,7 +64,10 @@ impl Subscriber for Following {
     fn report(&self, report: &mut Report) {
         let edge = &self.edge;
         edge.counters.add_to(&mut report.counts);
-        report.transfer = edge.gates.take_transfer();
+        edge.gates
+            .take_transfer()
+            .into_iter()
+            .for_each(|(tenant, bytes)| *report.transfer.entry(tenant).or_default() += bytes);
         report.trials = self
             .on_trial
             .lock()

@@ -12,6 +12,7 @@ mod profile;
 mod rollout;
 mod route;
 mod rules;
+mod samples;
 mod site;
 mod subrequest;
 mod surroundings;
@@ -44,6 +45,7 @@ pub struct Edge {
     cache: Arc<Cache>,
     counters: Counters,
     gates: tenants::Gates,
+    samples: samples::Samples,
     certificates: Certificates,
     tickets: Arc<Tickets>,
     place: Place,
@@ -81,7 +83,7 @@ impl Listeners {
 
 impl Edge {
     pub fn new(cache: Arc<Cache>, plugins: Arc<Host>, place: Place) -> Result<Arc<Self>> {
-        let (sites, counters, gates, certificates, trusted_proxies) = Default::default();
+        let (sites, counters, gates, samples, certificates, trusted_proxies) = Default::default();
         let (tickets, rate_limits) = (Tickets::new()?, rules::RateLimits::new());
         Ok(Arc::new(Self {
             plugins,
@@ -89,6 +91,7 @@ impl Edge {
             cache,
             counters,
             gates,
+            samples,
             certificates,
             tickets,
             place,
@@ -125,10 +128,12 @@ impl Edge {
         for Listeners { http, https } in listeners {
             let edge = self.clone();
             http.accept(workers, drain, move |stream, peer, drain| {
+                edge.sample(&stream, peer.ip().to_canonical());
                 selvedge_net::serve(stream, drain, Visitor::new(edge.clone(), peer.ip(), false))
             })?;
             let (edge, tls) = (self.clone(), tls.clone());
             https.accept(workers, drain, move |stream, peer, drain| {
+                edge.sample(&stream, peer.ip().to_canonical());
                 let visitor = Visitor::new(edge.clone(), peer.ip(), true);
                 selvedge_net::serve_tls(stream, tls.clone(), Audience::Public, drain, |_| visitor)
             })?;

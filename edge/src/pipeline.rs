@@ -66,9 +66,17 @@ impl Visitor {
             ControlFlow::Continue(site) => site,
             ControlFlow::Break(response) => return response.map(|response| (response, Outcome::Passed)),
         };
+        let addressed = site.part.as_ref().map(|_| visit.authority.clone());
         if let Some(canary) = site.part.as_ref().map(|part| part.receive(&self.edge, &mut visit)).transpose()?.flatten()
         {
             site = canary;
+        }
+        if !visit.https && site.upstreams.version.spec.https_redirect && challenge_token(visit.target()).is_none() {
+            // A preview stands for another host from here on, but is redirected to its own.
+            visit.authority = addressed.unwrap_or(visit.authority);
+            let mut response = admit::redirect_to_https(&visit, self.edge.place.ports.https)?;
+            site.part.as_ref().inspect(|part| part.send(&mut response, Outcome::Passed));
+            return Ok((response, Outcome::Passed));
         }
         Trace::note(&visit.head, || {
             let version = &site.upstreams.version;
@@ -119,9 +127,6 @@ impl Visitor {
             return ControlFlow::Break(Ok(refusal));
         }
         // An origin may be getting a certificate of its own.
-        if !visit.https && site.upstreams.version.spec.https_redirect && challenge_token(visit.target()).is_none() {
-            return ControlFlow::Break(admit::redirect_to_https(visit, self.edge.place.ports.https));
-        }
         ControlFlow::Continue(site)
     }
 }
@@ -167,6 +172,9 @@ impl<'a> Passage<'a> {
         for filter in filters.iter_mut().rev().filter(|filter| filter.sees_responses()) {
             Box::pin(filter.on_response(&mut self.visit, &mut served.response)).await?;
         }
+        for installed in route.filters.iter().filter(|installed| !installed.profile.is_empty()) {
+            crate::profile::announce(&installed.profile, served.response.headers_mut());
+        }
         Ok(served)
     }
 
@@ -197,7 +205,7 @@ impl<'a> Passage<'a> {
         fields::strip(response.headers_mut(), fields::is_for_nodes);
         if let Some(outlet) = outlet.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             WebSocket::name_in(response.headers_mut());
-            outlet.send(std::mem::take(response.body_mut()));
+            outlet.send(self.site.gate.watch(std::mem::take(response.body_mut())));
         }
         Ok(served)
     }

@@ -67,10 +67,12 @@ impl Errand<'_> {
     async fn transformed(&self, request: &Parts, body: Body) -> Result<(usize, Served), Refusal> {
         // The client's validators are those of the output, and one copy of the original should serve all clients.
         let mut asked = request.clone();
-        asked.uri = self.order.levels()[0].uri.clone();
-        [ACCEPT_ENCODING, IF_NONE_MATCH, IF_MODIFIED_SINCE]
-            .into_iter()
-            .for_each(|name| drop(asked.headers.remove(name)));
+        asked.headers.remove(ACCEPT_ENCODING);
+        // A write reaches the origin with all its conditions and parameters.
+        if request.method.is_safe() {
+            asked.uri = self.order.levels()[0].uri.clone();
+            [IF_NONE_MATCH, IF_MODIFIED_SINCE].into_iter().for_each(|name| drop(asked.headers.remove(name)));
+        }
         let mut whole = asked.clone();
         [RANGE, IF_RANGE].into_iter().for_each(|name| drop(whole.headers.remove(name)));
         whole.method = if asked.method == Method::HEAD { Method::GET } else { asked.method.clone() };

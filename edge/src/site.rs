@@ -91,7 +91,7 @@ impl Site {
         let stage = |installed: Arc<Installed>, input: &str| {
             let reach = reach.filter(|_| installed.plugin.program.fetches);
             let producer = format!("{input} {} {reach:?}", identity(&site, installed.plugin.spec())?);
-            anyhow::Ok(Stage { scope: Arc::new(Scope::derived(&site, &producer, upstreams.marks.clone())), installed })
+            anyhow::Ok(Stage { scope: Arc::new(Scope::new(&site, &producer, upstreams.marks.clone())), installed })
         };
 
         let (mut routes, mut origins, mut listed) = (Vec::new(), BTreeMap::new(), BTreeMap::new());

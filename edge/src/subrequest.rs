@@ -3,6 +3,7 @@
 //! One for the site itself takes the site's rewrites, routes and transforms. It is the site's own doing, so it is not
 //! admitted or filtered again.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,7 +20,7 @@ use crate::produce::Errand;
 use crate::profile::Known;
 use crate::rules::Matched;
 use crate::site::Outlet;
-use crate::surroundings::{Call, Caller};
+use crate::surroundings::{Call, Caller, Sight};
 use crate::{admit, pipeline};
 
 /// How many plugins may be waiting for each other.
@@ -42,20 +43,11 @@ fn looping(reason: &'static str) -> Refusal {
 /// For the cache key: the fields that a visitor's request would not have. They may hold a secret, and what is fetched
 /// with one is not for whoever asks without it.
 fn special_fields(head: &Parts) -> Vec<u8> {
-    const NAMES: [&str; 10] = [
-        "accept",
-        "cache-control",
-        "dnt",
-        "origin",
-        "pragma",
-        "priority",
-        "range",
-        "referer",
-        "upgrade-insecure-requests",
-        "user-agent",
-    ];
-    const FAMILIES: [&str; 6] = ["accept-", "content-", "if-", "sec-", "trace", "x-forwarded-"];
-    let is_ordinary = |name: &str| NAMES.contains(&name) || FAMILIES.iter().any(|family| name.starts_with(family));
+    const ORDINARY: &str = "accept accept-encoding accept-language cache-control content-length content-type dnt if-match \
+        if-modified-since if-none-match if-range if-unmodified-since origin pragma priority range referer sec-ch-ua \
+        sec-ch-ua-mobile sec-ch-ua-platform sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-gpc traceparent \
+        tracestate upgrade-insecure-requests user-agent x-forwarded-for x-forwarded-host x-forwarded-proto";
+    let is_ordinary = |name: &str| ORDINARY.split(' ').any(|known| known == name);
     let special = head.headers.iter().filter(|(name, _)| !is_ordinary(name.as_str()));
     let mut lines: Vec<_> =
         special.map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat()).collect();
@@ -100,10 +92,14 @@ impl Call {
             || host.parse().ok().filter(|_| authority.port().is_none()).and_then(|name| site.origins.get(&name));
         let pool = || spec.origins.iter().find(|(_, origin)| origin.servers.iter().any(|member| member.url == server));
         let is_listed = self.job.installed.plugin.spec().hosts.iter().any(|listed| listed.0 == server);
+        let listed = || site.listed.get(&server).filter(|_| is_listed).map(Way::Server);
+        let is_own = spec.hosts.iter().any(|own| own.as_str() == host);
+        // A server that is named wins over a wildcard, and over the same host on another port.
         (named().map(Way::Origin))
-            .or_else(|| spec.hosts.iter().any(|own| own.covers(&host)).then_some(Way::Site))
+            .or_else(|| listed().filter(|_| !is_own || authority.port().is_some()))
+            .or_else(|| is_own.then_some(Way::Site))
             .or_else(|| pool().and_then(|(name, _)| site.origins.get(name)).map(Way::Server))
-            .or_else(|| site.listed.get(&server).filter(|_| is_listed).map(Way::Server))
+            .or_else(|| spec.hosts.iter().any(|own| own.covers(&host)).then_some(Way::Site))
     }
 
     async fn through(
@@ -141,7 +137,9 @@ impl Call {
     async fn to_site(&self, origin: Option<&Outlet>, head: Parts, body: Body) -> Result<(Parts, Key, Served), Refusal> {
         let parent @ Caller { edge, site, .. } = &self.job.caller;
         let https = head.uri.scheme_str() == Some("https");
-        let (special, mut visit) = (special_fields(&head), admit::visit(head, https, parent.client, &[])?);
+        // Output that all visitors share must not depend on the address of the first.
+        let client = if self.sight == Sight::Client { parent.client } else { Ipv4Addr::UNSPECIFIED.into() };
+        let (special, mut visit) = (special_fields(&head), admit::visit(head, https, client, &[])?);
         visit.keyed.extend(special);
         if origin.is_some() {
             (visit.authority, visit.https) = (parent.authority.clone(), parent.https);
@@ -151,8 +149,11 @@ impl Call {
             rules.skip_rewrite();
         }
         rules.change_request(&mut visit)?;
-        let announce =
-            |visit: &mut Visit| forward::announce(visit, forward::address_field(parent.client), &site.loop_mark);
+        let announce = |visit: &mut Visit| {
+            let answer = forward::announce(visit, forward::address_field(client), &site.loop_mark);
+            client.is_unspecified().then(|| visit.head.headers.remove("x-forwarded-for"));
+            answer
+        };
         let (key, served) = if let Some(outlet) = origin {
             let key = rules.key(&outlet.scope, &mut visit)?;
             announce(&mut visit)?;

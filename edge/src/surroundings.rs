@@ -101,7 +101,7 @@ impl Job {
 pub(crate) struct Call {
     pub job: Job,
     pub is_read: bool,
-    sight: Sight,
+    pub sight: Sight,
     /// Until the output's head is there.
     lineage: Mutex<Option<Lineage>>,
 }

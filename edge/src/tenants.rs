@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use http::StatusCode;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, BodyStream};
 use parking_lot::Mutex;
 use selvedge_model::{Name, Tenant};
 use selvedge_net::{Body, Pace, PerCore, Refusal, Response};
@@ -66,6 +67,14 @@ impl Gate {
                 Some(too_many(wait, "This site has too many requests."))
             }
         }
+    }
+
+    /// For what a tunnel sends, which could go on for ever: it counts, and ends when the tenant is stopped.
+    pub fn watch(self: &Arc<Self>, mut body: Body) -> Body {
+        self.count(&mut body);
+        let gate = self.clone();
+        let is_open = move |_: &_| std::future::ready(![SUSPENDED, EXHAUSTED].contains(&gate.state.load(Relaxed)));
+        Body::frames(BodyStream::new(body).take_while(is_open), None)
     }
 
     /// A stream counts as far as it is read.

@@ -2,11 +2,10 @@
 
 use async_trait::async_trait;
 use http::header::{
-    ACCEPT_RANGES, AGE, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE, ETAG, EXPIRES, IF_NONE_MATCH,
-    LAST_MODIFIED, TRAILER, VARY,
+    ACCEPT_RANGES, AGE, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, EXPIRES, IF_NONE_MATCH, LAST_MODIFIED, TRAILER, VARY,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use selvedge_cache::{Fetch, Key, Lineage, Served, Source};
 use selvedge_model::Digest;
@@ -45,17 +44,19 @@ impl Transforming {
         *slot = Some(input);
     }
 
-    /// What the output is known by before it is made, if the input has a validator. With that, an output whose input
-    /// has been confirmed is not made again.
-    fn tag_from(&self, input: &Response) -> Option<HeaderValue> {
-        let headers = input.headers();
-        let validator =
-            headers.get(ETAG).or(headers.get(LAST_MODIFIED)).filter(|_| input.status() == StatusCode::OK)?;
-        let matters = |name| [CONTENT_TYPE, CACHE_CONTROL].contains(name) || fields::is_tag_field(name);
+    /// What the output is known by before it is made. It stays the same only while the origin confirms the very input
+    /// that is stored, with the same fields, and then the output is not made again.
+    fn tag_from(&self, input: &Served) -> Option<HeaderValue> {
+        let (content, response) =
+            (input.content().filter(|_| input.response.status() == StatusCode::OK)?, &input.response);
+        let is_passing = |name: &HeaderName| {
+            [DATE, AGE, EXPIRES, CONTENT_LENGTH].contains(name) || name == "cache-status" || fields::is_internal(name)
+        };
+        let lasting = response.headers().iter().filter(|(name, _)| !is_passing(name));
         let mut lines: Vec<_> =
-            headers.iter().filter(|(name, _)| matters(name)).map(|(_, value)| value.as_bytes()).collect();
+            lasting.map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()].join(&b':')).collect();
         lines.sort_unstable();
-        lines.extend([validator.as_bytes(), self.job.output.as_ref()?.1.as_str().as_bytes()]);
+        lines.push(format!("{content} {}", self.job.output.as_ref()?.1.as_str()).into());
         weak_tag(lines.join(&b'\n'))
     }
 }
@@ -65,8 +66,8 @@ impl Source for Transforming {
     async fn fetch(&self, request: &Parts, _: Body, _: Option<&Fetch>) -> Result<Response, Refusal> {
         let (lineage, input, tag) = {
             let (lineage, slot) = &mut *self.state.lock();
-            let input = &slot.as_ref().ok_or(Failure::NoResponse)?.response;
-            let tag = self.tag_from(input);
+            let (tag, input) =
+                slot.as_ref().map(|input| (self.tag_from(input), &input.response)).ok_or(Failure::NoResponse)?;
             if tag.is_some() && request.headers.get(IF_NONE_MATCH) == tag.as_ref() {
                 let mut confirmation = Response::default();
                 *confirmation.status_mut() = StatusCode::NOT_MODIFIED;

@@ -1,10 +1,11 @@
 //! The calls of the link, who may make each, and their bodies.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use http::StatusCode;
-use selvedge_model::api::ExplainRequest;
-use selvedge_model::{Name, Node, Role, Roles, SiteId};
+use selvedge_model::api::{ExplainRequest, Readiness};
+use selvedge_model::{Host, Load, Name, Node, Role, Roles, SiteId};
 use selvedge_net::Refusal;
 use serde::{Deserialize, Serialize};
 
@@ -39,10 +40,16 @@ pub enum Call {
     Renew,
     /// From one control node to another, answered with an endless stream of the reports that the other gets.
     Presence,
+    /// [`Measure`] from a DNS node to an edge, answered with [`Measured`].
+    Measure,
+    /// A zone's records from a control node. The query is `ZONE/OBJECT`.
+    Zone,
+    /// To a control node: the name of a zone whose primary says that it has changed.
+    Notify,
 }
 
 impl Call {
-    const ALL: [Call; 11] = [
+    const ALL: [Call; 14] = [
         Call::Join,
         Call::Follow,
         Call::Report,
@@ -54,6 +61,9 @@ impl Call {
         Call::Explain,
         Call::Renew,
         Call::Presence,
+        Call::Measure,
+        Call::Zone,
+        Call::Notify,
     ];
 
     pub fn path(self) -> &'static str {
@@ -69,6 +79,9 @@ impl Call {
             Call::Explain => "/v1/explain",
             Call::Renew => "/v1/renew",
             Call::Presence => "/v1/presence",
+            Call::Measure => "/v1/measure",
+            Call::Zone => "/v1/zone",
+            Call::Notify => "/v1/notify",
         }
     }
 
@@ -82,6 +95,7 @@ impl Call {
             Call::Follow | Call::Report | Call::Health | Call::Renew => caller.is_some(),
             Call::Plugin | Call::Fill | Call::Invalidate => is(Role::Edge),
             Call::Relay => is(Role::Edge) || is(Role::Shield),
+            Call::Measure | Call::Zone | Call::Notify => is(Role::Dns),
             Call::Explain | Call::Presence => is(Role::Control),
         };
         allowed.then_some(call).ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this node may not make that call"))
@@ -123,12 +137,40 @@ pub struct Follow {
 
 #[derive(Serialize, Deserialize)]
 pub enum Explain {
-    /// Answered with the addresses that a query for this host would get.
-    Dns(String),
+    /// Answered with what a client at the address would get for the host, and why.
+    Steering(String, IpAddr),
+    /// Answered with [`Checked`].
+    Site(SiteId),
     /// Answered with an explanation.
     Edge(ExplainRequest),
     /// Answered with what the site's plugins have logged and counted on that edge.
     Plugins(SiteId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Checked {
+    /// Each a subject, its verdict and the reason.
+    pub origins: Vec<(String, Readiness, String)>,
+    /// Each with whether the edge has a public certificate for it, and what it resolves to there.
+    pub hosts: Vec<(Host, bool, Vec<IpAddr>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Measure {
+    /// The number of the first sample that is wanted.
+    pub from: u64,
+    pub origins: Vec<(SiteId, Name)>,
+}
+
+/// Times are in microseconds.
+#[derive(Serialize, Deserialize)]
+pub struct Measured {
+    pub load: Load,
+    /// Clients' networks, each with the round-trip time of one connection.
+    pub samples: Vec<(IpAddr, u32)>,
+    pub next: u64,
+    /// For each origin that was asked about, the time of each server's probes.
+    pub origins: Vec<Vec<Option<u32>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use futures_util::Stream;
 use parking_lot::Mutex;
-use selvedge_model::{Digest, Fleet, Name, PluginLimits, Report, Role, Update};
+use selvedge_model::{Fleet, Host, Report, Role, Update};
 use selvedge_net::Body;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -82,13 +82,15 @@ impl Control {
         timeout(SILENCE, self.current()?.ask(Call::Renew, &())).await?
     }
 
-    /// Uses a connection of its own, so that no purge waits behind the download.
-    pub(crate) async fn plugin(&self, tenant: &Name, digest: Digest) -> Result<Bytes> {
+    pub async fn notify(&self, zone: &Host) -> Result<()> {
+        timeout(SILENCE, self.current()?.post(Call::Notify, zone)).await?.map(drop)
+    }
+
+    /// Uses a connection of its own, so that no purge waits behind it.
+    pub(crate) async fn download(&self, call: Call, query: &str) -> Result<Bytes> {
+        const MAX_BYTES: usize = 512 << 20;
         let channel = Channel::to_control(&self.tls, self.current()?.address());
-        let request = Channel::request(Call::Plugin, &format!("{tenant}/{digest}"), Body::empty())?;
-        let body = Body::impatient(timeout(SILENCE * 15, channel.call(request)).await??, SILENCE * 5);
-        let bytes = body.read(PluginLimits::MOST.wasm_bytes()).await.map_err(|error| anyhow!(error))?;
-        ensure!(Digest::of(&bytes) == digest, "the download does not match its digest");
-        Ok(bytes)
+        let answer = timeout(SILENCE * 15, channel.call(Channel::request(call, query, Body::empty())?)).await??;
+        Body::impatient(answer, SILENCE * 5).read(MAX_BYTES).await.map_err(|error| anyhow!(error))
     }
 }

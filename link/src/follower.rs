@@ -17,7 +17,8 @@ use tokio::time::{Instant, Interval, interval_at, sleep, timeout};
 use crate::calls::{Cursor, Follow, HEARTBEAT, SILENCE};
 use crate::loader::{Loader, Subscribers};
 use crate::reporter::send_reports;
-use crate::{Control, Identity, LastGood, LinkTls, Peers, Plugins, Subscriber};
+use crate::zone_loader::ZoneLoader;
+use crate::{Control, Downloads, Identity, LastGood, LinkTls, Peers, Subscriber};
 
 const CHORES: Duration = Duration::from_secs(15);
 
@@ -31,6 +32,7 @@ pub struct Follower {
     peers: Arc<Peers>,
     subscribers: Subscribers,
     loader: Loader,
+    zones: ZoneLoader,
     updates: mpsc::Receiver<Update>,
     report: watch::Sender<Report>,
     chores: Interval,
@@ -59,9 +61,15 @@ impl Follower {
         let control = Arc::new(Control::new(tls, identity.controls.clone()));
         let (saved, subscribers) = (disk.load()?, Subscribers::from(roles));
         let (sender, updates) = mpsc::channel(64);
-        let report = watch::Sender::new(Report { software: env!("CARGO_PKG_VERSION").to_owned(), ..Report::default() });
+        let report = watch::Sender::new(Report {
+            software: env!("CARGO_PKG_VERSION").to_owned(),
+            session: fastrand::u32(..),
+            ..Report::default()
+        });
+        let downloads = Arc::new(Downloads::new(dir, control.clone()));
         let mut follower = Self {
-            loader: Loader::new(subscribers.clone(), Plugins::new(dir, control.clone()), saved.running),
+            zones: ZoneLoader::new(subscribers.clone(), downloads.clone()),
+            loader: Loader::new(subscribers.clone(), downloads, saved.running),
             fleet: Fleet::default(),
             cursor: saved.cursor,
             disk: Arc::new(disk),
@@ -91,7 +99,7 @@ impl Follower {
             Some(update) => follower.take(update).await,
             None => tracing::warn!("no control node answers, so this node starts from its last good configuration"),
         }
-        while !follower.loader.loading.is_empty() {
+        while !follower.loader.loading.is_empty() || !follower.zones.loading.is_empty() {
             follower.step().await?;
         }
         let life = follower.certificate_seconds.subscribe();
@@ -120,9 +128,11 @@ impl Follower {
                 }
                 self.publish();
             }
+            () = self.zones.advance() => self.publish(),
             _ = self.chores.tick() => {
                 self.chores.reset();
-                self.loader.drop_unused_plugins(&self.fleet);
+                self.loader.drop_unused_downloads(&self.fleet);
+                self.zones.retry_failed(&self.fleet);
                 self.loader.retry_failed(&self.fleet);
             }
         }
@@ -157,7 +167,7 @@ impl Follower {
                 Change::Settings(_) | Change::Node(_) | Change::NodeRemoved(_) => fleet_changed = true,
                 Change::Item(item) => fleet_changed |= self.tell(item, false),
                 Change::ItemRemoved(key) => {
-                    fleet_changed |= self.fleet.items.get(key).is_some_and(|old| self.tell(old, true))
+                    fleet_changed |= self.fleet.items.get(key).cloned().is_some_and(|old| self.tell(&old, true))
                 }
                 Change::Site(deployment) => self.loader.load(deployment.clone()),
                 Change::SiteRemoved(site) => self.loader.remove(site),
@@ -177,10 +187,14 @@ impl Follower {
     }
 
     /// Says whether it changes what sites may reach.
-    fn tell(&self, item: &Item, is_gone: bool) -> bool {
+    fn tell(&mut self, item: &Item, is_gone: bool) -> bool {
         self.subscribers.iter().for_each(|role| role.item_changed(item, is_gone));
         match item {
             Item::Revoked(key) => self.control.tls.revoke(*key, !is_gone),
+            Item::Zone(zone) => {
+                self.zones.forget(&zone.name);
+                (!is_gone).then(|| self.zones.load(zone.clone()));
+            }
             Item::Tenant(new) => {
                 let tenants = self.fleet.tenant(&new.name).into_iter().chain([new]);
                 return tenants.flat_map(|tenant| &tenant.settings.allow_private).next().is_some();
@@ -206,6 +220,8 @@ impl Follower {
                 history: self.cursor.map_or(0, |cursor| cursor.history),
                 revision: self.cursor.map_or(0, |cursor| cursor.revision),
                 loading: self.loader.loading.keys().cloned().collect(),
+                loading_zones: self.zones.loading.keys().cloned().collect(),
+                failed_zones: self.zones.failed.clone(),
                 failed: self.loader.failed.values().cloned().collect(),
                 ..report.clone()
             };

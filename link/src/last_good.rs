@@ -58,7 +58,7 @@ impl LastGood {
 
     /// Erases what a node knows of a fleet that it is no longer part of.
     pub fn erase(dir: &Path) -> Result<()> {
-        for folder in ["plugins", "compiled", "cache"] {
+        for folder in crate::downloads::FOLDERS.into_iter().chain(["compiled", "cache"]) {
             _ = std::fs::remove_dir_all(dir.join(folder));
         }
         Ok([FILE, Identity::FILE].into_iter().try_for_each(|file| std::fs::remove_file(dir.join(file)))?)

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use selvedge_model::dns::Zone;
 use selvedge_model::{Deployment, Fleet, Item, LoadFailure, Purge, Report, SiteId, SiteVersion};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::Plugins;
+use crate::Downloads;
 
 /// Puts a prepared site into service.
 pub type Switch = Box<dyn FnOnce() + Send>;
@@ -26,7 +27,12 @@ pub trait Subscriber: Send + Sync {
     fn purged(&self, _site: &SiteId, _number: u64, _purge: &Purge) {}
 
     /// Does all that can fail or take time, and changes nothing yet.
-    async fn prepare(&self, deployment: &Deployment, plugins: &Plugins) -> Result<Switch>;
+    async fn prepare(&self, deployment: &Deployment, downloads: &Downloads) -> Result<Switch>;
+
+    /// The same for a zone, if the role serves zones.
+    async fn prepare_zone(&self, _zone: &Zone, _downloads: &Downloads) -> Result<Option<Switch>> {
+        Ok(None)
+    }
 
     fn remove(&self, site: &SiteId);
 
@@ -45,7 +51,7 @@ pub(crate) struct Attempt {
 
 pub(crate) struct Loader {
     subscribers: Subscribers,
-    plugins: Arc<Plugins>,
+    downloads: Arc<Downloads>,
     tasks: JoinSet<Attempt>,
     pub loading: BTreeMap<SiteId, AbortHandle>,
     pub failed: BTreeMap<SiteId, LoadFailure>,
@@ -55,9 +61,9 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
-    pub fn new(subscribers: Subscribers, plugins: Plugins, good: BTreeMap<SiteId, Deployment>) -> Self {
+    pub fn new(subscribers: Subscribers, downloads: Arc<Downloads>, good: BTreeMap<SiteId, Deployment>) -> Self {
         let (tasks, loading, failed, running) = Default::default();
-        Self { subscribers, plugins: Arc::new(plugins), tasks, loading, failed, good, running }
+        Self { subscribers, downloads, tasks, loading, failed, good, running }
     }
 
     pub fn load(&mut self, deployment: Deployment) {
@@ -73,9 +79,9 @@ impl Loader {
     }
 
     fn start(&mut self, deployment: Deployment, fallback: bool) {
-        let (site, subscribers, plugins) = (deployment.site.id(), self.subscribers.clone(), self.plugins.clone());
+        let (site, subscribers, downloads) = (deployment.site.id(), self.subscribers.clone(), self.downloads.clone());
         let task = self.tasks.spawn(async move {
-            let prepared = subscribers.iter().map(|role| role.prepare(&deployment, &plugins)).collect::<Vec<_>>();
+            let prepared = subscribers.iter().map(|role| role.prepare(&deployment, &downloads)).collect::<Vec<_>>();
             let outcome = futures_util::future::try_join_all(prepared).await;
             Attempt { deployment, fallback, outcome }
         });
@@ -143,9 +149,10 @@ impl Loader {
         self.failed.keys().filter(|site| !self.running.contains(site)).cloned().collect()
     }
 
-    pub fn drop_unused_plugins(&self, fleet: &Fleet) {
+    pub fn drop_unused_downloads(&self, fleet: &Fleet) {
         let deployments = fleet.sites.values().chain(self.good.values());
         let specs = deployments.flat_map(|deployment| deployment.site.spec.plugins.values());
-        self.plugins.retain(&specs.map(|plugin| plugin.wasm).collect());
+        let zones = fleet.zones().filter_map(|zone| Some(zone.content.as_ref()?.digest));
+        self.downloads.retain(&specs.map(|plugin| plugin.wasm).chain(zones).collect());
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use selvedge_model::{Fleet, Name, Node, Role, SiteId};
+use selvedge_model::{Fleet, Load, Name, Node, Role, SiteId};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -21,6 +21,9 @@ const TIMEOUT: Duration = Duration::from_millis(1400);
 const SLOW: Duration = Duration::from_millis(400);
 /// How many probes in a row it takes to call a node slow, or well again.
 const STREAK: u32 = 3;
+/// A node that dies again within this time must be well for twice as long as the last time, up to half a minute.
+const FLAPPING: Duration = Duration::from_secs(300);
+const LONGEST_STREAK: u32 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
@@ -44,6 +47,10 @@ impl Peer {
         *self.health.borrow()
     }
 
+    pub fn unserved(&self) -> Arc<BTreeSet<SiteId>> {
+        self.unserved.load_full()
+    }
+
     pub fn serves(&self, site: &SiteId) -> bool {
         matches!(self.health(), Health::Good | Health::Slow) && !self.unserved.load().contains(site)
     }
@@ -64,6 +71,7 @@ pub struct Peers {
     changed: watch::Sender<()>,
     /// What this node answers to probes: the sites that it does not serve, or nothing while it takes no visitors.
     pub own: watch::Sender<Option<BTreeSet<SiteId>>>,
+    pub load: Mutex<Load>,
 }
 
 impl Peers {
@@ -74,6 +82,7 @@ impl Peers {
             probed: Mutex::default(),
             changed: watch::Sender::new(()),
             own: watch::Sender::new(None),
+            load: Mutex::default(),
         })
     }
 
@@ -91,7 +100,7 @@ impl Peers {
     }
 
     /// Fires when a peer comes, goes, or changes its health.
-    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+    pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
@@ -133,7 +142,7 @@ impl Peers {
             Arc::new(Peer { node: node.clone(), health: watch::Sender::new(health), unserved: ArcSwap::default() });
         let task = if node.name == self.me.name {
             peer.health.send_replace(Health::Good);
-            tokio::spawn(mirror(peer.clone(), self.own.subscribe()))
+            tokio::spawn(mirror(peer.clone(), self.own.subscribe(), self.changed.clone()))
         } else {
             tokio::spawn(probe(peer.clone(), Channel::to_node(&self.tls, node), self.changed.clone()))
         };
@@ -142,7 +151,7 @@ impl Peers {
 }
 
 /// A node needs no network to ask itself.
-async fn mirror(peer: Arc<Peer>, mut own: watch::Receiver<Option<BTreeSet<SiteId>>>) {
+async fn mirror(peer: Arc<Peer>, mut own: watch::Receiver<Option<BTreeSet<SiteId>>>, changed: watch::Sender<()>) {
     own.mark_changed();
     let mut has_served = false;
     while own.changed().await.is_ok() {
@@ -150,25 +159,35 @@ async fn mirror(peer: Arc<Peer>, mut own: watch::Receiver<Option<BTreeSet<SiteId
         has_served |= unserved.is_some();
         peer.health.send_replace(if has_served && unserved.is_none() { Health::Dead } else { Health::Good });
         peer.unserved.store(Arc::new(unserved.unwrap_or_default()));
+        changed.send_replace(());
     }
 }
 
 async fn probe(peer: Arc<Peer>, channel: Channel, changed: watch::Sender<()>) {
     let (mut fastest, mut streak, mut last, mut ever_good) = (TIMEOUT, 0, Health::Unknown, false);
+    let (mut needed, mut died) = (STREAK, None::<Instant>);
     loop {
         let began = Instant::now();
         let found = match timeout(TIMEOUT, channel.ask(Call::Health, &())).await {
             Ok(Ok(unserved)) => {
-                peer.unserved.store(Arc::new(unserved));
+                if *peer.unserved.swap(Arc::new(unserved)) != **peer.unserved.load() {
+                    changed.send_replace(());
+                }
                 fastest = fastest.min(began.elapsed());
                 if began.elapsed() > fastest + SLOW { Health::Slow } else { Health::Good }
             }
             _ => Health::Dead,
         };
         streak = if std::mem::replace(&mut last, found) == found { streak + 1 } else { 1 };
-        let is_certain = found == Health::Dead || !ever_good || streak >= STREAK;
+        let is_certain = found == Health::Dead
+            || !ever_good
+            || streak >= if peer.health() == Health::Dead { needed } else { STREAK };
         if is_certain && peer.health.send_if_modified(|known| std::mem::replace(known, found) != found) {
             if ever_good {
+                if found == Health::Dead {
+                    let is_again = died.replace(Instant::now()).is_some_and(|last| last.elapsed() < FLAPPING);
+                    needed = if is_again { (needed * 2).min(LONGEST_STREAK) } else { STREAK };
+                }
                 let state = match found {
                     Health::Dead => "not answering",
                     Health::Slow => "slow",

@@ -40,17 +40,21 @@ pub(crate) async fn send_reports(
     roles: Subscribers,
     mut state: watch::Receiver<Report>,
 ) {
-    let (mut health, mut sample, mut load) = (peers.changes(), Sample::take(&Counts::default()), Load::default());
+    let (mut health, mut sample, mut unsent) = (peers.changes(), Sample::take(&Counts::default()), Default::default());
     loop {
         let mut report = state.borrow_and_update().clone();
-        // Roles hand over their transfer only once, so they are not asked while nobody listens.
+        report.transfer = std::mem::take(&mut unsent);
+        roles.iter().for_each(|role| role.report(&mut report));
+        if sample.at.elapsed() >= Duration::from_secs(1) {
+            let earlier = std::mem::replace(&mut sample, Sample::take(&report.counts));
+            *peers.load.lock() = sample.load_since(&earlier);
+        }
         if control.is_connected() {
-            roles.iter().for_each(|role| role.report(&mut report));
-            if sample.at.elapsed() >= Duration::from_secs(1) {
-                let earlier = std::mem::replace(&mut sample, Sample::take(&report.counts));
-                load = sample.load_since(&earlier);
-            }
+            let load = *peers.load.lock();
+            // The report may have counted even if it fails, so its transfer is not sent again.
             _ = control.report(&Report { unreachable: peers.unreachable(), load, ..report }).await;
+        } else {
+            unsent = report.transfer;
         }
         tokio::select! {
             changed = state.changed() => if changed.is_err() { return },

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
+use crate::dns::{Location, NetworkRule, Zone};
 use crate::item::Item;
 use crate::names::{Host, Invalid, Name, SiteId};
 use crate::node::Node;
@@ -39,6 +40,16 @@ pub struct Settings {
     pub api_host: Option<Host>,
     /// How long a node's certificate lasts. It is renewed after a third of that.
     pub node_certificate_seconds: u32,
+    /// Its zone is made by the fleet, and each site is `SITE.` and this.
+    pub platform_domain: Option<Host>,
+    /// The names of the DNS nodes, for the platform domain and for new zones.
+    #[serde(deserialize_with = "one_or_many")]
+    pub name_servers: Vec<Host>,
+    /// They win over all else that is known of a client. The longest range counts.
+    #[serde(deserialize_with = "one_or_many")]
+    pub network_rules: Vec<NetworkRule>,
+    /// How often one network gets the same large reply over UDP in a second, from one DNS node. 0 is no limit.
+    pub dns_rate_limit: u32,
 }
 
 fn networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
@@ -56,6 +67,10 @@ impl Default for Settings {
             preview_domain: "preview.localhost".parse().expect("it is a host name"),
             api_host: None,
             node_certificate_seconds: 365 * 86_400,
+            platform_domain: None,
+            name_servers: Vec::new(),
+            network_rules: Vec::new(),
+            dns_rate_limit: 200,
         }
     }
 }
@@ -63,8 +78,17 @@ impl Default for Settings {
 impl Settings {
     pub fn check(&self) -> Result<(), Invalid> {
         self.plugin_limits.check()?;
-        if self.preview_domain.is_wildcard() || self.api_host.as_ref().is_some_and(Host::is_wildcard) {
-            return Err(Invalid("preview_domain and api_host are names without a star".to_owned()));
+        if self
+            .api_host
+            .iter()
+            .chain([&self.preview_domain])
+            .chain(&self.platform_domain)
+            .chain(&self.name_servers)
+            .any(Host::is_wildcard)
+        {
+            return Err(Invalid("domains, api_host and name_servers are names without a star".to_owned()));
+        } else if self.name_servers.len() > 13 || (self.platform_domain.is_some() && self.name_servers.is_empty()) {
+            return Err(Invalid("a platform_domain needs name_servers, of which there are up to 13".to_owned()));
         } else if self.preview_domain.as_str().len() > 180 {
             return Err(Invalid("preview_domain has up to 180 characters".to_owned()));
         } else if self.node_certificate_seconds < 6 {
@@ -210,6 +234,19 @@ impl Fleet {
     /// The operator's has no record.
     pub fn tenant(&self, name: &Name) -> Option<&Tenant> {
         if let Item::Tenant(tenant) = &**self.items.get(&Item::tenant_key(name))? { Some(tenant) } else { None }
+    }
+
+    pub fn zones(&self) -> impl Iterator<Item = &Zone> {
+        self.items_under(Item::ZONES).filter_map(|item| if let Item::Zone(zone) = item { Some(zone) } else { None })
+    }
+
+    pub fn zone(&self, name: &str) -> Option<&Zone> {
+        if let Item::Zone(zone) = &**self.items.get(&Item::zone_key(name))? { Some(zone) } else { None }
+    }
+
+    /// Of the PoPs of which some node has been given one.
+    pub fn locations(&self) -> BTreeMap<Name, Location> {
+        self.nodes.values().rev().filter_map(|node| Some((node.pop.clone(), node.settings.location?))).collect()
     }
 
     /// With their canaries and previews, in order.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::dns::Zone;
 use crate::names::{Digest, Host, Name, SiteId};
 use crate::node::{Role, Roles};
 use crate::tenant::Tenant;
@@ -22,7 +23,13 @@ pub enum Item {
         host: Host,
         answer: String,
     },
+    /// An answer to ACME's DNS-01: a TXT record for each of the names.
+    DnsChallenge {
+        names: Vec<String>,
+        text: String,
+    },
     Tickets(TicketKeys),
+    Zone(Zone),
 }
 
 /// One from a public authority, or one that was uploaded.
@@ -49,6 +56,8 @@ pub enum Holder {
     Site(SiteId),
     Api,
     Previews,
+    /// For DNS over TLS.
+    NameServers,
 }
 
 impl fmt::Display for Holder {
@@ -57,6 +66,7 @@ impl fmt::Display for Holder {
             Self::Site(site) => write!(f, "site/{site}"),
             Self::Api => f.write_str("api"),
             Self::Previews => f.write_str("previews"),
+            Self::NameServers => f.write_str("name-servers"),
         }
     }
 }
@@ -73,10 +83,15 @@ pub struct TicketKeys {
 impl Item {
     pub const TENANTS: &str = "tenant/";
     pub const CHALLENGES: &str = "challenge/";
+    pub const ZONES: &str = "zone/";
     pub const TICKETS: &str = "tickets";
 
     pub fn tenant_key(tenant: &Name) -> String {
         format!("{}{tenant}", Self::TENANTS)
+    }
+
+    pub fn zone_key(zone: &str) -> String {
+        format!("{}{zone}", Self::ZONES)
     }
 
     pub fn revoked_key(key: Digest) -> String {
@@ -94,15 +109,23 @@ impl Item {
             Self::Revoked(key) => Self::revoked_key(*key),
             Self::Certificate(certificate) => Self::certificates_of(&certificate.holder) + &certificate.label,
             Self::Challenge { token, .. } => format!("{}{token}", Self::CHALLENGES),
+            Self::DnsChallenge { text, .. } => format!("{}dns/{text}", Self::CHALLENGES),
             Self::Tickets(_) => Self::TICKETS.to_owned(),
+            Self::Zone(zone) => Self::zone_key(zone.name.as_str()),
         }
     }
 
-    pub fn secrets_mut(&mut self) -> &mut [Secret] {
+    pub fn secrets_mut(&mut self) -> Vec<&mut Secret> {
         match self {
-            Self::Certificate(certificate) => std::slice::from_mut(&mut certificate.key),
-            Self::Tickets(tickets) => &mut tickets.keys,
-            _ => &mut [],
+            Self::Certificate(certificate) => vec![&mut certificate.key],
+            Self::Tickets(tickets) => tickets.keys.iter_mut().collect(),
+            Self::Zone(zone) => zone
+                .transfer_key
+                .iter_mut()
+                .map(|key| &mut key.secret)
+                .chain(zone.keys.iter_mut().map(|key| &mut key.private))
+                .collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -110,7 +133,10 @@ impl Item {
     pub fn is_for(&self, roles: &Roles) -> bool {
         match self {
             Self::Revoked(_) => true,
-            Self::Tenant(_) => roles.has(Role::Edge) || roles.has(Role::Shield),
+            Self::Tenant(_) => roles.has(Role::Edge) || roles.has(Role::Shield) || roles.has(Role::Dns),
+            Self::Zone(_)
+            | Self::DnsChallenge { .. }
+            | Self::Certificate(Certificate { holder: Holder::NameServers, .. }) => roles.has(Role::Dns),
             Self::Certificate(Certificate { holder: Holder::Api, .. }) => false,
             Self::Certificate(_) | Self::Challenge { .. } | Self::Tickets(_) => roles.has(Role::Edge),
         }

@@ -9,7 +9,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::names::{Invalid, Name, SiteId, written_as_text};
+use crate::dns::Location;
+use crate::names::{Host, Invalid, Name, SiteId, written_as_text};
 use crate::rollout::TrialReport;
 use crate::values::one_or_many;
 
@@ -120,7 +121,7 @@ impl Node {
     }
 }
 
-/// Each wins over the node's flag of the same name. The first three apply at once, and the others at its next start.
+/// Each wins over a flag of the same name. `workers` and those after it apply at the node's next start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct NodeSettings {
@@ -128,6 +129,12 @@ pub struct NodeSettings {
     pub drained: bool,
     pub weight: Option<u32>,
     pub region: Option<Name>,
+    /// That of its PoP.
+    pub location: Option<Location>,
+    /// The requests a second at which an edge is full. It is also full when its CPU is.
+    pub capacity: Option<u32>,
+    /// DNS names it only when the other edges are overloaded or dead.
+    pub spare: bool,
     #[schema(value_type = Option<u32>)]
     pub workers: Option<NonZeroUsize>,
     pub cache_mb: Option<u32>,
@@ -141,6 +148,7 @@ impl NodeSettings {
     pub fn check(&self) -> Result<(), Invalid> {
         let faults = [
             (self.weight == Some(0), "weight is at least 1"),
+            (self.capacity == Some(0), "capacity is at least 1"),
             (self.workers.is_some_and(|workers| workers.get() > 1024), "workers is at most 1024"),
             (self.cache_mb == Some(0), "cache_mb is at least 1"),
             (matches!(self.disk_mb, Some(1..32)), "disk_mb is 0 or at least 32"),
@@ -179,6 +187,14 @@ pub struct Report {
     pub loading: Vec<SiteId>,
     /// And except these, of which it runs an older version or none.
     pub failed: Vec<LoadFailure>,
+    /// The same for zones, the failed ones with the reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loading_zones: Vec<Host>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_zones: BTreeMap<Host, String>,
+    /// Differs in each run of the node.
+    #[serde(default)]
+    pub session: u32,
     pub serving: bool,
     /// Peers that it probes and does not find healthy.
     pub unreachable: Vec<Name>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
+use crate::dns::Location;
 use crate::fault::{Fault, within};
 use crate::names::{Host, Invalid, Name, written_as_text};
 use crate::values::{Abbreviated, ClientKey, Either, FieldValue, Secret, is_default, number};
@@ -70,6 +71,12 @@ pub struct OriginSpec {
     /// The most connections that one node opens to one server. Further requests wait, for up to `timeout_ms`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_connections: Option<u32>,
+    /// Names that DNS answers with these servers' own addresses, chosen as `balance` says.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "crate::values::one_or_many")]
+    pub names: Vec<Host>,
+    /// The TTL of those answers. The default is 20.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dns_ttl: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -77,16 +84,29 @@ pub struct OriginSpec {
 pub enum Balance {
     /// In turn, by weight.
     #[default]
+    #[serde(alias = "weighted")]
     RoundRobin,
     /// To the server that answers soonest, given the requests that it has.
+    #[serde(alias = "latency")]
     LeastTime,
+    /// To the first in the list that is healthy.
+    Failover,
+    /// To one that lists the client's country, or else to the nearest by `location`.
+    Geographic,
+}
+
+impl fmt::Display for Balance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        ["round-robin", "least-time", "failover", "geographic"][*self as usize].fmt(f)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HealthCheck {
-    /// A GET of this must be answered with a status below 400.
-    pub path: String,
+    /// A GET of this must be answered with a status below 400. Without it, a connection is enough.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path: Option<String>,
     /// The time between probes, and the most that one may take.
     #[serde(default = "number::<5000>")]
     #[schema(default = 5000)]
@@ -105,13 +125,18 @@ pub struct Member {
     #[serde(default = "number::<1>")]
     #[schema(default = 1)]
     pub weight: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub location: Option<Location>,
+    /// ISO codes of the countries whose clients DNS sends to it.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "crate::values::one_or_many")]
+    pub countries: Vec<String>,
 }
 
 impl Abbreviated for Member {
     const EXPECTED: &str = "a URL in quotes, or a table with `url` and `weight`";
 
     fn from_text(url: &str) -> Result<Self, Invalid> {
-        Ok(Self { url: url.parse()?, weight: 1 })
+        Ok(Self { url: url.parse()?, weight: 1, location: None, countries: Vec::new() })
     }
 }
 
@@ -125,11 +150,51 @@ impl OriginSpec {
         serde_json::from_value(serde_json::json!({ "servers": [server] })).expect("a server reads as it is written")
     }
 
+    pub fn dns_ttl(&self) -> u32 {
+        self.dns_ttl.unwrap_or(20)
+    }
+
+    /// For one that DNS answers with, under its own names or as a backup.
+    pub(crate) fn check_for_dns(&self, at: &str) -> Result<(), Fault> {
+        within(at, "names", self.names.len(), 0..=50)?;
+        within(at, "dns_ttl", self.dns_ttl(), 0..=86_400)?;
+        if let Some(index) = self.servers.iter().position(|member| member.url.address().is_none()) {
+            return Err(Fault::at(
+                format!("{at}/servers/{index}"),
+                "DNS answers with this server, so give it by its address",
+            ));
+        } else if self.via.is_some() || self.client_certificate.is_some() {
+            return Err(Fault::at(
+                at,
+                "DNS nodes probe these servers themselves, so they cannot have `via` or a client certificate",
+            ));
+        } else if self.balance == Balance::LeastTime && self.health.is_none() {
+            return Err(Fault::at(
+                format!("{at}/balance"),
+                "DNS knows the servers' times from their probes, so add `health`",
+            ));
+        }
+        Ok(())
+    }
+
     /// `at` is its JSON pointer.
     pub(crate) fn check(&self, at: &str) -> Result<(), Fault> {
         within(at, "servers", self.servers.len(), 1..=100)?;
         for (index, member) in self.servers.iter().enumerate() {
             within(&format!("{at}/servers/{index}"), "weight", member.weight, 1..=100)?;
+            let is_code =
+                |country: &String| country.len() == 2 && country.bytes().all(|byte| byte.is_ascii_alphabetic());
+            if !member.countries.iter().all(is_code) {
+                return Err(Fault::at(
+                    format!("{at}/servers/{index}/countries"),
+                    "a country is its two-letter code, like DE",
+                ));
+            } else if self.balance == Balance::Geographic && member.location.is_none() && member.countries.is_empty() {
+                return Err(Fault::at(
+                    format!("{at}/servers/{index}"),
+                    "with a geographic balance, each server has a `location` or `countries`",
+                ));
+            }
         }
         within(at, "connect_timeout_ms", self.connect_timeout_ms, 1..=60_000)?;
         within(at, "timeout_ms", self.timeout_ms, 1..=3_600_000)?;
@@ -146,7 +211,11 @@ impl OriginSpec {
             return Err(Fault::at(format!("{at}/sni"), "sni is one host name, not a wildcard"));
         }
         let (Some(health), at) = (&self.health, format!("{at}/health")) else { return Ok(()) };
-        if !health.path.starts_with('/') || health.path.parse::<http::uri::PathAndQuery>().is_err() {
+        if health
+            .path
+            .as_ref()
+            .is_some_and(|path| !path.starts_with('/') || path.parse::<http::uri::PathAndQuery>().is_err())
+        {
             return Err(Fault::at(format!("{at}/path"), "a probe's path starts with a slash and has no spaces"));
         }
         within(&at, "interval_ms", health.interval_ms, 100..=3_600_000)?;

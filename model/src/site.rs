@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::fault::{Fault, within};
 use crate::names::{Host, Name, SiteId};
-use crate::origin::{OriginSpec, Server};
+use crate::origin::{Balance, OriginSpec, Server};
 use crate::path::PathPattern;
 use crate::plugin::PluginSpec;
 use crate::profile::{Fact, ProfileField};
@@ -99,18 +99,28 @@ fn find<'a, T>(named: &'a BTreeMap<Name, T>, table: &str, name: &Name, pointer: 
 impl SiteSpec {
     /// Checks what the types cannot: limits, and that names refer to something.
     pub fn check(&self) -> Result<(), Fault> {
-        within("", "hosts", self.hosts.len(), 1..=250)?;
-        within("", "routes", self.routes.len(), 1..=2000)?;
+        // A site may be nothing but names for its origins.
+        let fewest = usize::from(!self.hosts.is_empty() || self.claimed().next().is_none());
+        within("", "hosts", self.hosts.len(), fewest..=250)?;
+        within("", "routes", self.routes.len(), fewest..=2000)?;
         within("", "rules", self.rules.len(), 0..=2000)?;
         within("", "origins", self.origins.len(), 0..=250)?;
         within("", "plugins", self.plugins.len(), 0..=100)?;
         within("", "profile", self.profile.len(), 0..=100)?;
-        if let Some(at) = (1..self.hosts.len()).find(|&at| self.hosts[..at].contains(&self.hosts[at])) {
-            return Err(Fault::at(format!("/hosts/{at}"), format!("{} is listed twice", self.hosts[at])));
+        let mut seen = BTreeSet::new();
+        if let Some((pointer, host)) = self.claimed().find(|(_, host)| !seen.insert(*host)) {
+            return Err(Fault::at(pointer, format!("{host} is listed twice")));
         }
         for (name, origin) in &self.origins {
             let at = format!("/origins/{name}");
             origin.check(&at)?;
+            if self
+                .origins
+                .iter()
+                .any(|(own, other)| !other.names.is_empty() && (own == name || other.backup.as_ref() == Some(name)))
+            {
+                origin.check_for_dns(&at)?;
+            }
             let (Some(backup), at) = (&origin.backup, format!("{at}/backup")) else { continue };
             if find(&self.origins, "origins", backup, at.clone())?.backup.is_some() {
                 return Err(Fault::at(at, format!("`{backup}` is a backup, so it cannot have one itself")));
@@ -146,6 +156,18 @@ impl SiteSpec {
         Ok(())
     }
 
+    /// All the names that it takes in DNS, each with its JSON pointer.
+    pub fn claimed(&self) -> impl Iterator<Item = (String, &Host)> {
+        let of_origins = self.origins.iter().flat_map(|(name, origin)| {
+            origin.names.iter().enumerate().map(move |(at, host)| (format!("/origins/{name}/names/{at}"), host))
+        });
+        self.hosts.iter().enumerate().map(|(at, host)| (format!("/hosts/{at}"), host)).chain(of_origins)
+    }
+
+    pub fn has_the_names_of(&self, other: &Self) -> bool {
+        self.claimed().eq(other.claimed())
+    }
+
     pub fn secrets_mut(&mut self) -> impl Iterator<Item = &mut Secret> {
         let client_keys = self.origins.values_mut().filter_map(|origin| origin.client_key.as_mut());
         let of_plugins = self.plugins.values_mut().flat_map(|plugin| plugin.secrets.values_mut());
@@ -154,7 +176,8 @@ impl SiteSpec {
 
     /// One of its hosts that is no wildcard, or else one that its first wildcard covers.
     pub fn a_host(&self) -> String {
-        let plain = self.hosts.iter().find(|host| !host.is_wildcard()).or(self.hosts.first());
+        let names = || self.hosts.iter().chain(self.origins.values().flat_map(|origin| &origin.names));
+        let plain = self.hosts.iter().find(|host| !host.is_wildcard()).or(names().next());
         plain.map(|host| host.as_str().replace('*', "www")).unwrap_or_default()
     }
 
@@ -189,7 +212,17 @@ impl SiteSpec {
         let origins = self.origins.keys().filter(|_| !self.plugins.is_empty()).map(Destination::Origin);
         let hosts = self.plugins.values().flat_map(|plugin| &plugin.hosts);
         let listed: BTreeSet<_> = hosts.map(|host| &host.0).collect();
-        routed.chain(origins.chain(listed.into_iter().map(Destination::Listed)).map(Some)).collect()
+        // Edges time these for DNS.
+        let timed =
+            self.origins.iter().filter(|(_, origin)| !origin.names.is_empty() && origin.balance == Balance::LeastTime);
+        routed
+            .chain(
+                origins
+                    .chain(listed.into_iter().map(Destination::Listed))
+                    .chain(timed.map(|(name, _)| Destination::Origin(name)))
+                    .map(Some),
+            )
+            .collect()
     }
 }
 
@@ -263,6 +296,13 @@ impl SiteVersion {
             name: self.spec.name.clone(),
             branch: self.branch.as_ref().map(Branch::label),
         }
+    }
+
+    /// Its hosts, and the names that lead to its origins.
+    pub fn names(&self) -> impl Iterator<Item = &Host> {
+        self.hosts()
+            .iter()
+            .chain(self.spec.origins.values().filter(|_| self.branch.is_none()).flat_map(|origin| &origin.names))
     }
 
     /// The names that lead to it.

@@ -48,6 +48,9 @@ pub struct Quotas {
     /// Content sent to visitors in a calendar month (UTC), in MiB.
     pub transfer_mb: Option<u32>,
     pub purges_per_minute: Option<u32>,
+    pub zones: Option<u32>,
+    /// In each of its zones.
+    pub zone_records: Option<u32>,
 }
 
 impl Quotas {
@@ -59,6 +62,8 @@ impl Quotas {
         requests_per_second: None,
         transfer_mb: None,
         purges_per_minute: Some(600),
+        zones: Some(100),
+        zone_records: Some(100_000),
     };
 }
 

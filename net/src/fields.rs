@@ -3,6 +3,9 @@
 use http::header::{CONNECTION, CONTENT_TYPE, COOKIE, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+/// The share of an aggregation's sources that have contributed to it.
+pub const QUALITY: HeaderName = HeaderName::from_static("aggregation-quality");
+
 /// The members of a comma-separated list, over all its lines (5.6.1). A comma inside quotes separates nothing.
 pub fn list<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     headers.get_all(name).into_iter().flat_map(|line| members(line.as_bytes()))

@@ -4,7 +4,7 @@
 //! a few connections unevenly, does not spread at all on macOS, and lets a second process take half of a port unseen.
 
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -33,11 +33,17 @@ fn advice(cause: &io::Error) -> String {
     }
 }
 
-fn bind(purpose: &'static str, address: SocketAddr, kind: Type) -> Result<Socket, BindError> {
+pub(crate) fn bind(
+    purpose: &'static str,
+    address: SocketAddr,
+    kind: Type,
+    is_shared: bool,
+) -> Result<Socket, BindError> {
     let open = || {
         let socket = Socket::new(Domain::for_address(address), kind, None)?;
         socket.set_nonblocking(true)?;
         socket.set_reuse_address(kind == Type::STREAM)?;
+        socket.set_reuse_port(is_shared)?;
         if address.is_ipv6() {
             socket.set_only_v6(true)?;
         }
@@ -45,10 +51,6 @@ fn bind(purpose: &'static str, address: SocketAddr, kind: Type) -> Result<Socket
         Ok(socket)
     };
     open().map_err(|cause| BindError { purpose, address, cause })
-}
-
-pub fn bind_udp(purpose: &'static str, address: SocketAddr) -> Result<UdpSocket, BindError> {
-    bind(purpose, address, Type::DGRAM).map(Into::into)
 }
 
 /// A port that is taken, but that refuses connections until the node is ready for them.
@@ -60,7 +62,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(purpose: &'static str, address: SocketAddr) -> Result<Self, BindError> {
-        Ok(Self { purpose, address, socket: bind(purpose, address, Type::STREAM)? })
+        Ok(Self { purpose, address, socket: bind(purpose, address, Type::STREAM, false)? })
     }
 
     /// Runs `serve` on a worker for each connection, until the drain begins.

@@ -1,6 +1,7 @@
 //! All that follows a cache miss: the way through the object's owner, a shield or a relay to the origin, and what a
 //! node does when it is one of those for another.
 
+mod check;
 mod counters;
 mod early;
 mod parents;
@@ -18,7 +19,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use selvedge_cache::{Cache, Marks};
-use selvedge_link::{Directory, LinkTls, Peers, Plugins, Subscriber, Switch};
+use selvedge_link::{Directory, Downloads, LinkTls, Peers, Subscriber, Switch};
 use selvedge_model::{Deployment, Fleet, Purge, Report, SiteId};
 use selvedge_upstream::{Guard, Outside};
 use tokio::task::JoinSet;
@@ -71,6 +72,9 @@ impl Tiers {
 impl Subscriber for Tiers {
     fn fleet_changed(&self, fleet: &Fleet) {
         self.outside.guard.store(Arc::new(Guard::new(fleet)));
+        self.outside
+            .location
+            .store(fleet.locations().get(&self.parents.me().pop).map(|location| Arc::new(location.point())));
         self.parents.refresh(fleet);
     }
 
@@ -78,7 +82,7 @@ impl Subscriber for Tiers {
         self.lasting.lock().entry(site.clone()).or_default().marks.apply(number, purge);
     }
 
-    async fn prepare(&self, deployment: &Deployment, _: &Plugins) -> Result<Switch> {
+    async fn prepare(&self, deployment: &Deployment, _: &Downloads) -> Result<Switch> {
         let (upstreams, sites, lasting) = (self.upstreams(&deployment.site)?, self.sites.clone(), self.lasting.clone());
         Ok(Box::new(move || {
             let id = upstreams.version.id();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
-use http::{HeaderName, Method};
+use http::Method;
 use http_body_util::BodyExt;
 use selvedge_model::api::LogLevel;
 use selvedge_net::{Request, Response, fields};
@@ -21,8 +21,6 @@ use crate::plugin::{Instance, Instantiated};
 use crate::program::{Export, Signature};
 use crate::{Failure, Plugin, Surroundings, Unfit};
 
-/// The share of the sources that contributed.
-const QUALITY: HeaderName = HeaderName::from_static("aggregation-quality");
 const MAX_BODY_BYTES: usize = 16 << 20;
 
 macro_rules! step {
@@ -89,7 +87,7 @@ fn needed(quality: f64, sources: usize) -> usize {
 impl Plugin {
     pub async fn aggregate(&self, url: &str, around: Arc<dyn Surroundings>) -> Result<Aggregated, Failure> {
         let (mut slot, trace) = (None, around.trace().cloned());
-        let outcome = self.metered(self.call_aggregator(url, around, &mut slot)).await;
+        let outcome = self.metered(std::pin::pin!(self.call_aggregator(url, around, &mut slot))).await;
         let ending = |done: &Aggregated| if done.is_partial { "answered without some sources" } else { "answered" };
         self.tell(trace.as_ref(), outcome.as_ref().map(ending));
         self.conclude(outcome, slot)
@@ -132,7 +130,7 @@ impl Plugin {
         let arguments = (plan.query, total, Coverage { sources: count as u32, contributed });
         let mut response = respond(call(&steps.finish, instance, arguments).await?.0).ok_or(Failure::NoResponse)?;
         let share = thousandths.unwrap_or(1000) as f64 / 1000.0;
-        fields::set(response.headers_mut(), QUALITY, share.to_string().try_into().ok());
+        fields::set(response.headers_mut(), fields::QUALITY, share.to_string().try_into().ok());
         Ok(Aggregated { response, is_partial })
     }
 }

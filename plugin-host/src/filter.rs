@@ -66,7 +66,7 @@ impl<'a> FilterRun<'a> {
             store.data_mut().call.end();
             answer.map(|answer| respond(answer, MAX_ANSWER_BYTES).ok_or(Failure::NoResponse)).transpose()
         };
-        let outcome = self.plugin.metered(call).await;
+        let outcome = self.plugin.metered(std::pin::pin!(call)).await;
         let ending =
             |answer: &Option<Response>| if answer.is_some() { "answered the request" } else { "saw the request" };
         self.plugin.tell(trace.as_ref(), outcome.as_ref().map(ending));
@@ -92,7 +92,7 @@ impl<'a> FilterRun<'a> {
             exchange(&mut store.data_mut().heads);
             Ok(outcome?)
         };
-        let outcome = self.plugin.metered(call).await;
+        let outcome = self.plugin.metered(std::pin::pin!(call)).await;
         self.plugin.tell(trace.as_ref(), outcome.as_ref().map(|()| "saw the response"));
         self.plugin.conclude(outcome, self.instance.take())
     }

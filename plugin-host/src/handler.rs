@@ -80,7 +80,7 @@ impl Plugin {
             let out = http.new_response_outparam(head)?;
             Ok(function.call_async(store, (request, out)).await?)
         };
-        let outcome = self.metered(call).await;
+        let outcome = self.metered(std::pin::pin!(call)).await;
         self.conclude(outcome, slot)
     }
 }

@@ -3,7 +3,7 @@
 //! A guest yields at each tick of the engine's epoch. Its CPU time is the time spent polling it, host calls included.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
@@ -57,7 +57,7 @@ impl Ticker {
 
 /// How long a tenant's guests may run on a core before its other work gets a turn. The last of them runs on to the
 /// next tick.
-const SLICE_NANOSECONDS: u64 = 250_000;
+const SLICE_NANOSECONDS: u64 = 750_000;
 
 /// Where one tenant's guests wait when they have had their slice, however many they are.
 #[derive(Default)]
@@ -91,8 +91,11 @@ impl Line {
 
 impl Plugin {
     /// A call that ends within its tenant's slice touches no timer.
-    pub(crate) async fn metered<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let (mut call, mut used, setup) = (pin!(call), Duration::ZERO, &self.setup);
+    pub(crate) async fn metered<T>(
+        &self,
+        mut call: Pin<&mut impl Future<Output = Result<T, Failure>>>,
+    ) -> Result<T, Failure> {
+        let (mut used, setup) = (Duration::ZERO, &self.setup);
         let (mut deadline, mut waiting) = (None::<Pin<Box<Sleep>>>, None::<BoxFuture<'_, ()>>);
         let most = |own: u32, ceiling: u32| Duration::from_millis(own.min(ceiling).into());
         poll_fn(|cx| {
@@ -104,7 +107,23 @@ impl Plugin {
                 waiting = None;
                 self.program.runtime.ticker.want();
                 let (outcome, took) = (call.as_mut().poll(cx), began.elapsed());
-                line.spent.store(line.spent.load(Relaxed) + took.as_nanos() as u64, Relaxed);
+                let (before, tenant) = (line.spent.load(Relaxed), &setup.share.tenant);
+                line.spent.store(before + took.as_nanos() as u64, Relaxed);
+                // Most often the core gets round to its other work by itself, and then nobody has to queue.
+                if before < SLICE_NANOSECONDS / 4
+                    && (SLICE_NANOSECONDS / 4..SLICE_NANOSECONDS).contains(&line.spent.load(Relaxed))
+                {
+                    let tenant = tenant.clone();
+                    tokio::spawn(async move {
+                        tokio::task::yield_now().await;
+                        _ = tenant
+                            .turns
+                            .0
+                            .local()
+                            .spent
+                            .fetch_update(Relaxed, Relaxed, |spent| (spent < SLICE_NANOSECONDS).then_some(0));
+                    });
+                }
                 used += took;
                 if outcome.is_ready() {
                     return outcome;

@@ -86,7 +86,7 @@ impl Plugin {
             let guest = instance.store.data_mut();
             guest.pipe.take().ok_or(Failure::NoResponse)?.finish(&guest.heads).await
         };
-        let outcome = self.metered(call).await;
+        let outcome = self.metered(std::pin::pin!(call)).await;
         self.conclude(outcome, slot)
     }
 }

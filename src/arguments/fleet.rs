@@ -64,6 +64,9 @@ pub struct HolderArguments {
     /// For previews, instead of a site
     #[arg(long)]
     pub previews: bool,
+    /// For DNS over TLS, instead of a site
+    #[arg(long)]
+    pub dns: bool,
 }
 
 #[derive(Subcommand)]

@@ -1,6 +1,7 @@
 //! The command line. The comments here are its help.
 
 mod access;
+mod dns;
 mod fleet;
 mod sites;
 
@@ -11,6 +12,7 @@ use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use selvedge_model::Name;
 
 pub use self::access::*;
+pub use self::dns::*;
 pub use self::fleet::*;
 pub use self::sites::*;
 use crate::node::ServeArguments;
@@ -150,9 +152,18 @@ pub enum ClientCommand {
     Purge(PurgeArguments),
     /// Fetch a URL of one of your sites as a visitor would, and tell what each node did with the request
     Explain(ExplainArguments),
-    /// List, show and delete sites
+    /// List, show, check and delete sites
     #[command(subcommand)]
     Site(SiteCommand),
+    /// Host, import, transfer and sign DNS zones
+    #[command(subcommand)]
+    Zone(ZoneCommand),
+    /// Edit a zone's records
+    #[command(subcommand)]
+    Record(RecordCommand),
+    /// See why DNS answers as it does
+    #[command(subcommand)]
+    Dns(DnsCommand),
     /// See and upload certificates
     #[command(subcommand)]
     Certificate(CertificateCommand),

@@ -152,6 +152,8 @@ pub enum SiteCommand {
         #[arg(long, value_name = "N")]
         version: Option<u64>,
     },
+    /// Look at its certificates, origins and DNS from every PoP; fails unless it is ready for DNS to lead here
+    Check { site: Name },
     /// Stop serving a site, and forget its versions
     Delete {
         site: Name,

@@ -27,8 +27,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(600);
 const MOST_WAITING: Duration = Duration::from_secs(20);
 
 pub struct Api {
-    http: reqwest::Client,
-    urls: Vec<String>,
+    /// Each control node's URL, and a client that leads to that one.
+    ways: Vec<(String, reqwest::Client)>,
     /// The one that answered last.
     preferred: AtomicUsize,
     token: String,
@@ -50,6 +50,11 @@ impl fmt::Display for Refused {
 }
 
 impl Refused {
+    /// Whether the control plane was away, as opposed to saying no.
+    pub fn may_pass(error: &anyhow::Error) -> bool {
+        !error.is::<Self>() || Self::is(error, StatusCode::SERVICE_UNAVAILABLE)
+    }
+
     pub fn is(error: &anyhow::Error, status: StatusCode) -> bool {
         error.downcast_ref::<Self>().is_some_and(|refused| refused.0.status == status)
     }
@@ -64,24 +69,37 @@ fn is_local(url: &str) -> bool {
 
 impl Api {
     pub fn new(Credentials { url, fallback_urls, token, ca }: Credentials, tenant: Option<Name>) -> Result<Self> {
-        let mut http = (reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT))
-            .http2_keep_alive_interval(Duration::from_secs(2))
-            .http2_keep_alive_timeout(Duration::from_secs(10))
-            .redirect(reqwest::redirect::Policy::none());
-        if let Some(ca) = ca {
+        let read = |ca| {
             let (what, pem) = match ca {
                 Authority::File(path) => (format!("SELVEDGE_CA ({})", path.display()), std::fs::read(path)),
                 Authority::Pem(pem) => ("--ca".to_owned(), Ok(pem.into())),
             };
-            let roots = Certificate::from_pem_bundle(&pem.with_context(|| format!("cannot read {what}"))?)
-                .ok()
-                .filter(|roots| !roots.is_empty());
-            http = http.tls_certs_only(roots.with_context(|| format!("{what} holds no certificate"))?);
+            let roots = Certificate::from_pem_bundle(&pem.with_context(|| format!("cannot read {what}"))?);
+            roots.ok().filter(|roots| !roots.is_empty()).with_context(|| format!("{what} holds no certificate"))
+        };
+        let (roots, parsed): (_, Url) = (ca.map(read).transpose()?, url.parse()?);
+        let client = || {
+            let http = (reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT))
+                .http2_keep_alive_interval(Duration::from_secs(2))
+                .http2_keep_alive_timeout(Duration::from_secs(10))
+                .redirect(reqwest::redirect::Policy::none());
+            let http = roots.iter().fold(http, |http, roots| http.tls_certs_only(roots.clone()));
+            if is_local(&url) { http.no_proxy() } else { http }
+        };
+        let http = client().build()?;
+        let mut ways: Vec<_> = [url.clone()].into_iter().chain(fallback_urls).map(|url| (url, http.clone())).collect();
+        // A public name leads to all control nodes, and the one that answers first may be the one that is cut off.
+        if let Some((name, Ok(addresses @ [_, _, ..]))) = parsed
+            .domain()
+            .map(|name| (name, parsed.socket_addrs(|| None)))
+            .as_ref()
+            .map(|(name, all)| (name, all.as_deref()))
+        {
+            for &address in addresses.iter().take(6) {
+                ways.push((url.clone(), client().resolve(name, address).build()?));
+            }
         }
-        if is_local(&url) {
-            http = http.no_proxy();
-        }
-        Ok(Self { http: http.build()?, urls: [vec![url], fallback_urls].concat(), preferred: 0.into(), token, tenant })
+        Ok(Self { ways, preferred: 0.into(), token, tenant })
     }
 
     pub fn call(&self, method: Method, path: impl fmt::Display) -> Call<'_> {
@@ -110,7 +128,9 @@ impl Api {
 
     /// Up to `most`, from as many pages as that takes.
     pub async fn list<T: DeserializeOwned>(&self, path: impl fmt::Display, most: usize) -> Result<Vec<T>> {
-        let (mut query, mut all) = (Some(format!("?limit={}", most.min(1000))), Vec::new());
+        let whole = path.to_string();
+        let (path, given) = whole.split_once('?').unwrap_or((&whole, ""));
+        let (mut query, mut all) = (Some(format!("?limit={}&{given}", most.min(1000))), Vec::new());
         while let Some(page) = query.filter(|_| all.len() < most) {
             let read = async |response: Response| {
                 let next = response
@@ -164,12 +184,12 @@ impl Call<'_> {
 
     /// `read` gets the answer if that is a success. It is run anew if the answer breaks off.
     pub async fn run<T>(self, read: impl AsyncFn(Response) -> reqwest::Result<T>) -> Result<T> {
-        let Api { urls, preferred, .. } = self.api;
+        let Api { ways, preferred, .. } = self.api;
         let (mut failures, mut waited, mut told) = (0, Duration::ZERO, None::<anyhow::Error>);
         loop {
-            let (base, mut wait) = (&urls[preferred.load(Relaxed) % urls.len()], None);
+            let ((base, http), mut wait) = (&ways[preferred.load(Relaxed) % ways.len()], None);
             let attempt = async {
-                let response = self.request(base).send().await?;
+                let response = self.request(http, base).send().await?;
                 wait = response
                     .headers()
                     .get(RETRY_AFTER)
@@ -203,7 +223,7 @@ impl Call<'_> {
             // What a living control node says tells more than that another is dead.
             let error = told.take().filter(|first| first.is::<Refused>() || !error.is::<Refused>()).unwrap_or(error);
             failures += 1;
-            if failures >= urls.len() {
+            if failures >= ways.len() {
                 return Err(error);
             }
             told = Some(error);
@@ -211,9 +231,9 @@ impl Call<'_> {
         }
     }
 
-    fn request(&self, base: &str) -> reqwest::RequestBuilder {
+    fn request(&self, http: &reqwest::Client, base: &str) -> reqwest::RequestBuilder {
         const PIECE: usize = 64 * 1024;
-        let request = self.api.http.request(self.method.clone(), format!("{base}/v1/{}", self.path));
+        let request = http.request(self.method.clone(), format!("{base}/v1/{}", self.path));
         let (request, body) =
             (request.query(&self.query).headers(self.headers.clone()).bearer_auth(&self.api.token), self.body.clone());
         let Some(progress) = self.progress.clone() else { return request.body(body) };

@@ -15,7 +15,16 @@ use crate::diagnostic::TextFile;
 fn path(holder: &HolderArguments) -> String {
     match &holder.site {
         Some(site) => format!("sites/{site}/certificates"),
-        None => format!("certificates/{}", if holder.api { "api" } else { "previews" }),
+        None => format!(
+            "certificates/{}",
+            if holder.api {
+                "api"
+            } else if holder.dns {
+                "dns"
+            } else {
+                "previews"
+            }
+        ),
     }
 }
 

@@ -11,6 +11,7 @@ mod patch;
 mod releases;
 mod site_file;
 mod sites;
+mod zones;
 
 use anyhow::Result;
 
@@ -50,6 +51,9 @@ pub async fn run(command: ClientCommand, globals: &Globals) -> Result<()> {
         ClientCommand::Site(command) => client()?.site(command).await,
         ClientCommand::Certificate(command) => client()?.certificate(command).await,
         ClientCommand::Acme(command) => client()?.acme(command).await,
+        ClientCommand::Zone(command) => client()?.zone(command).await,
+        ClientCommand::Record(command) => client()?.record(command).await,
+        ClientCommand::Dns(command) => client()?.dns(command).await,
         ClientCommand::Whoami => client()?.whoami().await,
         ClientCommand::Tenant(command) => client()?.tenant(command).await,
         ClientCommand::Domain(command) => client()?.domain(command).await,

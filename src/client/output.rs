@@ -32,6 +32,11 @@ impl Output {
         Ok(())
     }
 
+    /// For what the JSON has already.
+    pub fn aside(self, as_text: impl FnOnce()) {
+        (!self.json).then(as_text);
+    }
+
     pub fn line(self, value: &impl Serialize, text: impl AsRef<str>) -> Result<()> {
         self.show(value, || say(text))
     }

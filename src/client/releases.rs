@@ -14,7 +14,7 @@ use selvedge_model::rollout::{Audience, Tally};
 use selvedge_model::{Name, now};
 use serde_json::json;
 
-use super::api::Call;
+use super::api::{Call, Refused};
 use super::output::{progress, text, time, waiting};
 use super::{Client, SiteFile};
 use crate::arguments::{
@@ -91,8 +91,12 @@ impl Client {
             bar.set_position(seconds.saturating_sub((rollout.trial.ends - now()).max(0) as u64));
             bar.set_message(tallies(&rollout));
             tokio::time::sleep(Duration::from_millis(500)).await;
-            let lost = format!("the trial goes on, and `selvedge canary status {site}` tells how it ends");
-            rollout = self.api.get(format_args!("sites/{site}/canary")).await.context(lost)?;
+            rollout = match self.api.get(format_args!("sites/{site}/canary")).await {
+                Err(error) if Refused::may_pass(&error) && now() < rollout.trial.ends + 300 => continue,
+                found => found.with_context(|| {
+                    format!("the outcome is not known, and `selvedge canary status {site}` will tell it")
+                })?,
+            };
             ensure!(
                 rollout.trial.version == version,
                 "another canary has followed version {version}: see `selvedge history {site}`"

@@ -1,8 +1,8 @@
 //! Listing, deleting, purging and explaining sites.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::Method;
-use selvedge_model::api::{ExplainRequest, Explanation, Purged, Receipt, SiteSummary, Step};
+use selvedge_model::api::{ExplainRequest, Explanation, Finding, Purged, Readiness, Receipt, SiteSummary, Step};
 use selvedge_model::{Purge, SiteVersion};
 
 use super::Client;
@@ -29,6 +29,24 @@ impl Client {
                     toml::to_string_pretty(&shown.spec)?
                 );
                 self.out.line(&shown, text.trim_end())
+            }
+            SiteCommand::Check { site } => {
+                let findings: Vec<Finding> =
+                    self.api.call(Method::POST, format_args!("sites/{site}/checks")).send().await?;
+                let row = |it: &Finding| {
+                    [
+                        it.pop.to_string(),
+                        it.subject.clone(),
+                        format!("{:?}", it.verdict).to_lowercase(),
+                        it.detail.clone(),
+                    ]
+                };
+                self.out.table(&findings, ["POP", "SUBJECT", "VERDICT", "DETAIL"], row)?;
+                ensure!(
+                    !findings.is_empty() && findings.iter().all(|it| it.verdict != Readiness::Bad),
+                    "{site} is not ready for visitors"
+                );
+                Ok(())
             }
             SiteCommand::Delete { site, strictness } => {
                 let receipt: Receipt = self.api.delete(format_args!("sites/{site}")).await?;

@@ -118,7 +118,7 @@ async fn start_demo(dir: &Path, address: IpAddr, api: &Api) -> Result<Option<Sit
 }
 
 fn first_host(site: &SiteFile) -> String {
-    site.spec.hosts[0].as_str().replace('*', "www")
+    site.spec.a_host()
 }
 
 fn curl(site: &SiteFile, address: IpAddr, credentials: &Credentials) -> String {

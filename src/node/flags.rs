@@ -62,7 +62,7 @@ pub struct ServeArguments {
     /// The address that other nodes dial [default: --listen, or else --public]
     #[arg(long, env = "SELVEDGE_ADVERTISE", value_name = "IP")]
     pub advertise: Option<IpAddr>,
-    /// Added to the ports for DNS, HTTP and HTTPS [default: 0]
+    /// Added to the ports for DNS, HTTP, HTTPS and DNS over TLS [default: 0]
     #[arg(long, env = "SELVEDGE_PORT_OFFSET", value_name = "N")]
     pub port_offset: Option<u16>,
     /// Serving threads [default: the CPUs that the process may use]
@@ -81,7 +81,7 @@ pub struct ServeArguments {
     /// After SIGTERM, how long to go on taking connections while DNS stops naming the node [default: 0]
     #[arg(long, env = "SELVEDGE_DRAIN_DELAY", value_name = "SECONDS")]
     pub drain_delay: Option<u32>,
-    /// A database of countries in MaxMind's format (.mmdb), for plugins that ask for a visitor's
+    /// A database in MaxMind's format (.mmdb): of countries for plugins, and of places for DNS
     #[arg(long, env = "SELVEDGE_GEOIP", value_name = "FILE")]
     pub geoip: Option<PathBuf>,
     /// Control only: a ceiling for all plugins, such as cpu_ms=100; may be repeated
@@ -257,9 +257,11 @@ impl ServeArguments {
             "a control node starts a fleet or finds it in etcd, so it takes no --join"
         );
         let port_offset = self.port_offset.unwrap_or(0);
-        ensure!(port_offset.checked_add(443).is_some(), "--port-offset can be at most {}", u16::MAX - 443);
-        let clash =
-            [53, 80, 443].map(|port| port + port_offset).into_iter().find(|port| [API_PORT, LINK_PORT].contains(port));
+        ensure!(port_offset.checked_add(853).is_some(), "--port-offset can be at most {}", u16::MAX - 853);
+        let clash = [53, 80, 443, 853]
+            .map(|port| port + port_offset)
+            .into_iter()
+            .find(|port| [API_PORT, LINK_PORT].contains(port));
         ensure!(
             clash.is_none(),
             "that --port-offset puts a public port on {API_PORT} or {LINK_PORT}, which the fleet uses"

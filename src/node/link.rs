@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::future::join_all;
 use http::StatusCode;
 use selvedge_control_plane::ControlPlane;
 use selvedge_dns::Dns;
 use selvedge_edge::Edge;
-use selvedge_link::calls::{Call, Explain, removed};
+use selvedge_link::calls::{Call, Checked, Explain, Measure, Measured, removed};
 use selvedge_link::{Caller, LinkTls, Peers};
-use selvedge_model::Digest;
+use selvedge_model::{Digest, Host, SiteId};
 use selvedge_net::{Audience, Drain, Interim, Listener, Refusal, Request, Response, Service, Workers};
 use selvedge_origin_shield::Tiers;
 
@@ -39,12 +40,28 @@ impl Link {
         })?)
     }
 
+    async fn check(&self, site: &SiteId) -> Option<Checked> {
+        let (edge, tiers) = (self.edge.as_ref()?, self.tiers.as_ref()?);
+        let resolved = |(host, has_certificate): (Host, bool)| async move {
+            let addresses = tiers.resolve(&host.as_str().replace('*', "selvedge-check")).await;
+            (host, has_certificate, addresses)
+        };
+        let (origins, hosts) =
+            tokio::join!(tiers.check_origins(site), join_all(edge.certified_hosts(site).into_iter().map(resolved)));
+        Some(Checked { origins, hosts })
+    }
+
     /// `None` if this node has no role for the call, or is not serving.
     async fn answer(&self, call: Call, caller: Option<&Caller>, request: Request) -> Option<Response> {
         match call {
-            Call::Join | Call::Follow | Call::Report | Call::Plugin | Call::Renew | Call::Presence => {
-                Some(self.control.as_ref()?.answer(call, caller.cloned(), request).await)
-            }
+            Call::Join
+            | Call::Follow
+            | Call::Report
+            | Call::Plugin
+            | Call::Renew
+            | Call::Presence
+            | Call::Zone
+            | Call::Notify => Some(self.control.as_ref()?.answer(call, caller.cloned(), request).await),
             Call::Health => {
                 // An answer before the body has been read would cost a reset.
                 request.into_body().read(64).await.ok()?;
@@ -54,8 +71,21 @@ impl Link {
                 self.peers.own.borrow().as_ref()?;
                 Some(self.tiers.clone()?.answer(call, request).await)
             }
+            Call::Measure => {
+                let Measure { from, origins } =
+                    serde_json::from_slice(&request.into_body().read(16 << 20).await.ok()?).ok()?;
+                let ((samples, next), tiers, load) =
+                    (self.edge.as_ref()?.samples(from), self.tiers.as_ref()?, *self.peers.load.lock());
+                json(&Measured {
+                    load,
+                    samples,
+                    next,
+                    origins: origins.iter().map(|(site, origin)| tiers.probe_times(site, origin)).collect(),
+                })
+            }
             Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
-                Explain::Dns(host) => json(&self.dns.as_ref()?.explain(&host)),
+                Explain::Steering(host, from) => json(&self.dns.as_ref()?.explain(&host, from)),
+                Explain::Site(site) => json(&Box::pin(self.check(&site)).await?),
                 Explain::Plugins(site) => json(&self.edge.as_ref()?.plugins.activity(&site, &self.peers.me().name)),
                 Explain::Edge(asked) => {
                     json(&Box::pin(self.edge.as_ref()?.explain(&self.peers.me().name, asked)).await.ok()?)

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use selvedge_cache::{Cache, Sizes};
 use selvedge_control_plane::ControlPlane;
-use selvedge_dns::Dns;
+use selvedge_dns::{Dns, Fleetward};
 use selvedge_edge::{Edge, Place, Ports};
 use selvedge_link::calls::SILENCE;
 use selvedge_link::{Follower, Identity, LastGood, LinkTls, Peers, Removed, Subscriber, storage};
@@ -113,7 +113,7 @@ fn ports(plan: &Plan) -> Ports {
 impl Sockets {
     fn bind(plan: &Plan) -> Result<Self, BindError> {
         let of = |role| plan.listen.iter().copied().filter(move |_| plan.roles.has(role));
-        let dns = |address| selvedge_dns::Sockets::bind((address, 53 + plan.port_offset).into());
+        let dns = |address| selvedge_dns::Sockets::bind(address, plan.port_offset);
         Ok(Self {
             edge: of(Role::Edge)
                 .map(|address| selvedge_edge::Listeners::bind(address, ports(plan)))
@@ -154,15 +154,17 @@ async fn start(
         let cache = Cache::open(&me.name, Sizes { memory: plan.cache_bytes, disk }).await;
         tiers = Some(Tiers::new(cache, plan.name_servers.clone(), peers.clone(), tls.clone()));
     }
-    let place = Place { pop: plan.pop.clone(), ports: ports(plan), geo };
+    let place = Place { pop: plan.pop.clone(), ports: ports(plan), geo: geo.clone() };
     let edge = tiers
         .as_ref()
         .filter(|_| has(Role::Edge))
         .map(|tiers| Edge::new(tiers.cache.clone(), plugins, place))
         .transpose()?;
     let edge_role = edge.as_ref().zip(tiers.clone()).map(|(edge, tiers)| edge.subscriber(tiers));
-    let dns = has(Role::Dns).then(|| Dns::new(peers.clone()));
-    let roles = [subscribe(&tiers), edge_role, subscribe(&dns)].into_iter().flatten().collect();
+    let dns = has(Role::Dns).then(|| Dns::new(geo, plan.name_servers.clone(), plan.listen.clone())).transpose()?;
+    let dns_role = dns.as_ref().map(|dns| dns.subscriber(Fleetward { peers: peers.clone(), tls: tls.clone() }));
+    let roles =
+        [tiers.clone().map(|tiers| tiers as Arc<dyn Subscriber>), edge_role, dns_role].into_iter().flatten().collect();
 
     let link = Arc::new(Link { peers: peers.clone(), tls, control: control.clone(), tiers: tiers.clone(), edge, dns });
     sockets.link.into_iter().try_for_each(|listener| link.serve(listener, &workers, drain))?;
@@ -194,10 +196,6 @@ async fn start(
         }
     }
     Ok(Running { follower, peers, tiers, control })
-}
-
-fn subscribe(role: &Option<Arc<impl Subscriber + 'static>>) -> Option<Arc<dyn Subscriber>> {
-    role.clone().map(|role| role as _)
 }
 
 /// Also sees that the folder is this node's.

@@ -151,7 +151,7 @@ impl Stage {
     }
 
     async fn visit(&self, file: &TextFile, test: &Test) -> Result<Outcome> {
-        let base = Url::parse(&format!("https://{}", self.site.spec.hosts[0].as_str().replace('*', "www")))?;
+        let base = Url::parse(&format!("https://{}", self.site.spec.a_host()))?;
         // A target goes as it is written, with any dots and odd characters that the test is about.
         let url = match test.url.starts_with('/') {
             true => format!("{}{}", &base[..Position::BeforePath], test.url),

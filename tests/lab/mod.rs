@@ -2,6 +2,7 @@
 
 mod api;
 mod client;
+mod names;
 mod node;
 mod origin;
 mod services;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, spec};
 pub use client::{Answer, Visit, dig, raw};
+pub use names::{KEY, Knot, geoip, nsd, replies, short, unbound};
 pub use node::{Node, Output, selvedge};
 pub use origin::{Gate, Origin, Reply, Seen};
 pub use services::{Etcd, NameServer, Pebble, Server, authority, issue};

@@ -137,6 +137,8 @@ impl Node {
             }
             None => selvedge(&[]),
         };
+        // So that no test asks the machine's own name servers. Nothing listens there.
+        command.env("SELVEDGE_RESOLVER", format!("{}:9", self.address));
         command.args(&self.arguments).envs(self.environment.iter().cloned()).current_dir(&self.home);
         command
     }
@@ -227,6 +229,11 @@ impl Node {
         let file = tempfile::Builder::new().suffix("-site.toml").tempfile_in(&self.home).unwrap();
         std::fs::write(&file, site).unwrap();
         self.run(&["deploy", file.path().to_str().unwrap()]).await
+    }
+
+    pub async fn import(&self, zone: &str, file: impl AsRef<[u8]>) -> Output {
+        self.write("zone.txt", file);
+        self.run(&["zone", "import", zone, "zone.txt"]).await
     }
 
     pub async fn purge(&self, how: &[&str]) -> Output {

@@ -35,7 +35,7 @@ pub struct Server {
 }
 
 impl Server {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { address: new_address(), home: TempDir::new().unwrap(), command: String::new(), process: None }
     }
 
@@ -43,12 +43,16 @@ impl Server {
         self.home.path().join(name).to_str().unwrap().to_owned()
     }
 
+    pub fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
     /// Writes `ca.pem`, `cert.pem` and `key.pem`.
     fn certify(&self) {
         let authority = authority();
         let (certificate, key) = issue(&authority, &self.address.to_string());
         for (name, text) in [("ca.pem", authority.pem()), ("cert.pem", certificate), ("key.pem", key)] {
-            std::fs::write(self.path(name), text).unwrap();
+            self.write(name, &text);
         }
     }
 
@@ -67,7 +71,7 @@ impl Server {
         self.process = Some(command.spawn().unwrap());
     }
 
-    async fn run(&mut self, command: String, port: u16) {
+    pub(super) async fn run(&mut self, command: String, port: u16) {
         self.command = command;
         self.spawn();
         eventually("a server listens", async || TcpStream::connect((self.address, port)).await.is_ok()).await;
@@ -221,7 +225,7 @@ pub struct Pebble(pub Server);
 
 impl Pebble {
     /// It refuses some good nonces, as real authorities sometimes do.
-    pub async fn start(names: &NameServer, certificate_seconds: u32) -> Self {
+    pub async fn start(names: &str, certificate_seconds: u32) -> Self {
         let mut server = Server::new();
         let address = server.address;
         server.certify();
@@ -230,12 +234,12 @@ impl Pebble {
             "certificate": "cert.pem", "privateKey": "key.pem", "httpPort": 8080, "tlsPort": 8443,
             "certificateValidityPeriod": certificate_seconds,
         }});
-        std::fs::write(server.path("pebble.json"), settings.to_string()).unwrap();
+        server.write("pebble.json", &settings.to_string());
         let manners = "PEBBLE_VA_NOSLEEP=1 PEBBLE_AUTHZREUSE=0 PEBBLE_WFE_NONCEREJECT=5";
-        server.run(format!("{manners} pebble -config pebble.json -dnsserver {}", names.socket()), 15000).await;
+        server.run(format!("{manners} pebble -config pebble.json -dnsserver {names}"), 15000).await;
         let root =
             server.client().get(format!("https://{address}:15000/roots/0")).send().await.unwrap().text().await.unwrap();
-        std::fs::write(server.path("root.pem"), root).unwrap();
+        server.write("root.pem", &root);
         Self(server)
     }
 

@@ -1,55 +1,44 @@
-//! Choosing edges, and answering whatever bytes arrive.
+//! Response rate limiting, which spares loopback and so cannot be seen from another process here.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
-use hickory_proto::op::{Message, Query};
-use hickory_proto::rr::RecordType;
 use proptest::prelude::*;
-use selvedge_dns::answer::{Authority, Edge, MAX_ADDRESSES, Transport, respond, steer};
+use selvedge_dns::{Dns, Transport};
 
-struct Everything(Vec<Edge>);
+const QUERY: &[u8] = b"id\0\0\0\x01\0\0\0\0\0\x01\x04test\0\0\x01\0\x01\0\0\x29\x04\xd0\0\0\0\0";
 
-impl Authority for Everything {
-    fn edges(&self, _: &str) -> Option<Vec<Edge>> {
-        Some(self.0.clone())
-    }
-}
-
-fn edges() -> impl Strategy<Value = Vec<Edge>> {
-    let edge = any::<(IpAddr, bool)>().prop_map(|(address, healthy)| Edge { address, healthy });
-    prop::collection::vec(edge, 0..40)
+fn with_cookie(cookie: &[u8]) -> Vec<u8> {
+    [QUERY, &[0, cookie.len() as u8 + 4, 0, 10, 0, cookie.len() as u8], cookie].concat()
 }
 
 proptest! {
-    #![proptest_config(super::seeded())]
+    #![proptest_config(ProptestConfig { cases: 8, ..super::seeded() })]
 
     #[test]
-    fn over_time_every_usable_edge_and_no_other_is_named(edges in edges(), v6: bool) {
-        let answers: Vec<_> = (0..edges.len()).map(|turn| steer(&edges, v6, turn)).collect();
-        prop_assert!(answers.iter().all(|answer| answer.len() <= MAX_ADDRESSES));
-        let all_dead = edges.iter().all(|edge| !edge.healthy);
-        for edge in &edges {
-            let usable = edge.address.is_ipv6() == v6 && edges.iter().any(|same| same.address == edge.address && (same.healthy || all_dead));
-            prop_assert_eq!(answers.iter().any(|answer| answer.contains(&edge.address)), usable);
-        }
-    }
+    fn a_flood_is_cut_short_but_not_tcp_other_networks_or_a_client_with_our_cookie(first in 1..100_u8, cookie: [u8; 8]) {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let _inside = runtime.enter();
+        let dns = Dns::new(Default::default(), vec![([127, 0, 0, 1], 9).into()], Vec::new()).unwrap();
+        let ask = |query: &[u8], from: IpAddr, transport| {
+            let mut reply = Vec::new();
+            dns.respond(query, from, transport, &mut reply);
+            reply
+        };
+        let is_whole = |reply: &[u8]| reply.get(2).is_some_and(|flags| flags & 2 == 0);
+        let (victim, stranger) = (IpAddr::from([first, 2, 3, 4]), with_cookie(&cookie));
+        let greeting = ask(&stranger, victim, Transport::Udp);
+        let proven = with_cookie(&greeting[greeting.len() - 24..]);
+        prop_assert!(ask(&greeting, victim, Transport::Udp).is_empty(), "two servers could answer each other for ever");
 
-    #[test]
-    fn a_damaged_query_gets_silence_or_a_small_reply_with_its_id(edges in edges(), name in "([a-z]{1,60}\\.){1,4}", damage in prop::collection::vec(any::<(usize, u8)>(), 0..3)) {
-        let mut query = Message::query();
-        query.add_query(Query::query(name.parse().unwrap(), RecordType::AAAA));
-        let mut bytes = query.to_vec().unwrap();
-        for &(at, byte) in &damage {
-            let at = at % bytes.len();
-            bytes[at] = byte;
-        }
-        let authority = Everything(edges);
-        match respond(&authority, &bytes, Transport::Udp, 0) {
-            None => prop_assert!(!damage.is_empty()),
-            Some(reply) => {
-                prop_assert!(reply.len() <= 512 && reply[..2] == bytes[..2] && Message::from_vec(&reply).is_ok());
-                prop_assert_eq!(respond(&authority, &reply, Transport::Udp, 0), None, "two servers could answer each other for ever");
-            }
+        let began = std::time::Instant::now();
+        let forged = |number: usize| ask(&proven, Ipv4Addr::new(first, 2, 3, 5 + (number % 200) as u8).into(), Transport::Udp);
+        let flood: Vec<_> = (0..8000).map(forged).collect();
+        let whole = flood.iter().filter(|reply| is_whole(reply)).count();
+        prop_assert!(whole >= 990 && whole <= 1001 + began.elapsed().as_millis() as usize, "{}", whole);
+        prop_assert!(flood.iter().any(Vec::is_empty) && flood.iter().any(|reply| !reply.is_empty() && !is_whole(reply)));
+        for _ in 0..100 {
+            prop_assert!(is_whole(&ask(&proven, victim, Transport::Udp)) && is_whole(&ask(&stranger, victim, Transport::Tcp)));
+            prop_assert!(is_whole(&ask(&stranger, [first, 2, 4, 4].into(), Transport::Udp)));
         }
     }
 }

@@ -3,10 +3,12 @@ mod canaries;
 mod dns;
 mod fleet;
 mod guard;
+mod mapper;
 mod marks;
 mod paths;
 mod rules;
 mod urls;
+mod zone_text;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -187,8 +187,10 @@ async fn schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_
     api.ok("post", "/v1/tenants", json!({"name": "shop"})).await;
     // It deletes only what is not there or is spare, so that the other calls have something to work on.
     let spare = api.ok("post", "/v1/tokens", json!({"rights": {"role": "viewer"}})).await["token"]["id"].clone();
-    let deletions = format!("include-method = 'DELETE'\nparameters = {{ 'path.name' = 'spare', 'path.id' = {spare} }}");
-    let others = "exclude-method = 'DELETE'\nparameters = { 'path.name' = 'shop', 'body.name' = 'shop', 'body.site.name' = 'shop' }";
+    let deletions = format!(
+        "include-method = 'DELETE'\nparameters = {{ 'path.name' = 'spare', 'path.zone' = 'spare.test', 'path.id' = {spare} }}"
+    );
+    let others = "exclude-method = 'DELETE'\nparameters = { 'path.name' = 'shop', 'path.zone' = 'shop.test', 'body.name' = 'shop', 'body.site.name' = 'shop' }";
     node.write(
         "schemathesis.toml",
         format!("hooks = 'hooks'\n[[operations]]\n{deletions}\n[[operations]]\n{others}\n"),
@@ -197,6 +199,7 @@ async fn schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_
         "hooks.py",
         "import schemathesis\nschemathesis.serializer.alias('application/wasm', 'application/octet-stream')\n",
     );
+    assert_eq!(api.call("put", "/v1/zones/shop.test/file", "@ NS ns.example.\nwww A 192.0.2.1").await.0, 200);
     api.ok("put", "/v1/sites/spare", spec("spare", "b.test")).await;
     let (admin, mut command) = (node.admin(), tokio::process::Command::new(program));
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
@@ -222,7 +225,6 @@ async fn schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_
     ]);
     let said = Output::within(crate::lab::SLOW, command.current_dir(&node.home).kill_on_drop(true)).await;
     assert!(said.status.success() && said.stdout.contains("passed"), "{}\n{}", said.stdout, said.stderr);
-    println!("{}", said.stdout);
     assert!(!node.log().contains("ERROR"), "{}", node.log());
     assert_eq!(api.get("/v1/whoami").await["token"]["tenant"], "operator", "it has had a valid token to the end");
 }

@@ -19,7 +19,7 @@ async fn listed(control: &Node) -> Value {
 #[tokio::test]
 async fn acme_gives_each_host_a_certificate_through_any_edge_and_renews_it() {
     let (fleet, names) = tokio::join!(Fleet::new(), NameServer::start());
-    let (pebble, control) = (Pebble::start(&names, 30).await, &fleet.control);
+    let (pebble, control) = (Pebble::start(&names.socket(), 30).await, &fleet.control);
     names.point(HOST, fleet.edges[0].address).await;
     names.point("example.test", fleet.edges[1].address).await;
     let hosts = format!("{HOST}', 'example.test', '*.example.test");
@@ -54,7 +54,7 @@ async fn acme_gives_each_host_a_certificate_through_any_edge_and_renews_it() {
 #[tokio::test]
 async fn a_host_that_fails_waits_says_why_and_orders_keep_to_the_pace() {
     let (lab, names) = tokio::join!(Lab::new(), NameServer::start());
-    let (pebble, node) = (Pebble::start(&names, 86_400).await, &lab.node);
+    let (pebble, node) = (Pebble::start(&names.socket(), 86_400).await, &lab.node);
     let orders = || pebble.0.log().matches("Added order").count();
     pebble.enable(node, &["--orders-per-hour", "3"]).await;
     eventually("it fails", async || listed(node).await[0]["problem"].is_string()).await;
@@ -78,7 +78,7 @@ async fn a_host_that_fails_waits_says_why_and_orders_keep_to_the_pace() {
 #[tokio::test]
 async fn the_api_gets_a_public_name_and_certificate() {
     let (control, names) = tokio::join!(Node::control("control", &[]), NameServer::start());
-    let (pebble, host) = (Pebble::start(&names, 86_400).await, "api.cdn.test");
+    let (pebble, host) = (Pebble::start(&names.socket(), 86_400).await, "api.cdn.test");
     names.point(host, control.address).await;
     control.operate(&format!("settings set api_host={host}")).await.ok();
     pebble.enable(&control, &[]).await;

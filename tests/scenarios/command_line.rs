@@ -64,7 +64,7 @@ async fn flags_that_cannot_work_are_refused_before_anything_starts() {
         (&["--roles", "edge", "--listen", "0.0.0.0"], "--public"),
         (&["--roles", "edge", "--listen", "127.0.0.1", "--public", "::"], "not a wildcard"),
         (&["--roles", "edge", "--listen", "127.0.0.1", "--allow-private", "10.0.0.0/8"], "belong on the control node"),
-        (&["--roles", "edge", "--listen", "127.0.0.1", "--port-offset", "65500"], "at most 65092"),
+        (&["--roles", "edge", "--listen", "127.0.0.1", "--port-offset", "65500"], "at most 64682"),
     ];
     for (flags, words) in cases {
         Output::of(selvedge(&["serve"]).args(flags)).await.fails(&[words]);

@@ -10,12 +10,14 @@ use crate::lab::{Api, Node, authority, issue, plugin, spec};
 /// All that belongs to the victim has this in its name.
 const MARK: &str = "victim";
 const HOST: &str = "www.victim.test";
+const ZONE: &str = "@ NS ns.victim.test.\nns A 192.0.2.1";
 
 struct Victim {
     api: Api,
     digest: Digest,
     token: String,
     preview: String,
+    key: String,
     certificate: Value,
 }
 
@@ -33,13 +35,15 @@ impl Victim {
         api.ok("put", "/v1/users/victim", json!({"role": "owner"})).await;
         api.ok("post", "/v1/sites/victim/canary", json!({"site": site, "audience": {"percent": 5}, "seconds": 9000}))
             .await;
+        assert_eq!(api.call("put", "/v1/zones/victim.test/file", ZONE).await.0, 200);
+        let key = api.ok("post", "/v1/zones/victim.test/keys", Value::Null).await["zone"]["keys"][0]["tag"].to_string();
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let preview =
             text(&api.ok("post", "/v1/sites/victim/previews", json!({"site": site})).await["preview"]["label"]);
         let token = text(
             &api.ok("post", "/v1/tokens", json!({"rights": {"role": "owner"}, "label": MARK})).await["token"]["id"],
         );
-        Self { api, digest, token, preview, certificate }
+        Self { api, digest, token, preview, key, certificate }
     }
 
     fn path(&self, template: &str) -> String {
@@ -52,6 +56,9 @@ impl Victim {
             ("domain", "victim.test"),
             ("id", &self.token),
             ("purpose", "api"),
+            ("zone", "victim.test"),
+            ("host", HOST),
+            ("tag", &self.key),
         ];
         let path =
             values.iter().fold(template.to_owned(), |path, (key, value)| path.replace(&format!("{{{key}}}"), value));
@@ -76,6 +83,11 @@ impl Victim {
             (_, "nodes") => json!({"drained": true}),
             (_, "settings") => json!({"allow_private": ["10.0.0.0/8"]}),
             (_, "acme") => json!({"account": {"directory": "https://localhost:1/"}, "agree": true}),
+            (_, "file") => ZONE.into(),
+            (_, "records") => json!({"add": [{"name": "new", "type": "A", "data": "192.0.2.2"}]}),
+            (_, "transfer-key") => json!({"name": "key", "algorithm": "hmac-sha256", "secret": "a".repeat(44)}),
+            (_, "dns-explanations") => json!({"host": HOST, "from": "192.0.2.1"}),
+            (_, "zones" | "steered" | "refreshes" | "keys" | "checks") => json!({}),
             (_, "rollbacks" | "promotion" | "certificate-retries" | "backups" | "plugins" | "domains") => json!({}),
             (_, new) => panic!("give {new} a body that would work"),
         }
@@ -105,8 +117,9 @@ async fn no_role_of_another_tenant_can_read_or_change_anything() {
         ] {
             for (template, operations) in document["paths"].as_object().unwrap() {
                 for method in operations.as_object().unwrap().keys() {
-                    let (status, answer) =
-                        api.call(method, &victim.path(template), victim.body(method, template).to_string()).await;
+                    let body = victim.body(method, template);
+                    let body = body.as_str().map_or_else(|| body.to_string(), str::to_owned);
+                    let (status, answer) = api.call(method, &victim.path(template), body).await;
                     let what = format!("{role}: {method} {template}: {status} {answer}");
                     assert!((400..429).contains(&status) || (status == 200 && !is_posing), "{what}");
                     let only_echoes = ["/v1/users/{name}", "/v1/sites/{name}/diff"].contains(&template.as_str());
@@ -125,6 +138,7 @@ async fn no_role_of_another_tenant_can_read_or_change_anything() {
         "get tokens",
         "get users",
         "get whoami",
+        "get zones",
         "post sites/{name}/diff",
         "put users/{name}",
     ];

@@ -1,10 +1,8 @@
 //! Customisation: a plugin sees the profile fields that it names, and its output is cached for each combination.
 
-use maxminddb_writer::Database;
-use maxminddb_writer::paths::IpAddrWithMask;
 use serde_json::json;
 
-use crate::lab::{HOST, Lab, plugin};
+use crate::lab::{HOST, Lab, geoip, plugin};
 
 #[tokio::test]
 async fn each_fact_is_read_from_the_request() {
@@ -73,16 +71,10 @@ async fn a_field_survives_a_rule_that_leaves_its_cookie_out_and_reaches_fragment
 
 #[tokio::test]
 async fn the_country_comes_from_the_edges_database_and_only_handlers_and_filters_see_the_client() {
-    let (mut database, file) = (Database::default(), tempfile::NamedTempFile::new().unwrap());
-    database.metadata.binary_format_major_version = 2;
-    for (network, record) in [
+    let file = geoip(&[
         ("192.0.2.0/24", json!({ "country": { "iso_code": "NZ" } })),
         ("198.51.100.0/24", json!({ "country_code": "KE" })),
-    ] {
-        let record = database.insert_value(record).unwrap();
-        database.insert_node(network.parse::<IpAddrWithMask>().unwrap(), record);
-    }
-    database.write_to(&file).unwrap();
+    ]);
     let flags = ["--geoip", file.path().to_str().unwrap(), "--trusted-proxy", "127.0.0.1", "--pop", "south"];
     let lab = Lab::with_sampler(&flags, "profile = 'country'").await;
     for (address, known) in [("192.0.2.7", "country=NZ"), ("198.51.100.7", "country=KE"), ("203.0.113.7", "")] {

@@ -87,7 +87,7 @@ async fn a_site_that_is_deleted_and_made_again_starts_empty() {
     lab.get("/a").await;
     lab.node.run(&["site", "delete", "lab"]).await.ok();
     assert_eq!(lab.get("/a").await.status, 404);
-    assert!(lab.node.deploy(site(&lab.origin, "")).await.ok().contains("version 1 "));
+    assert!(lab.node.deploy(site(&lab.origin, "")).await.ok().contains("version 2 "));
     assert_eq!(lab.text("/a").await, "v2");
     lab.purge(&["--all"]).await;
     assert_eq!(lab.text("/a").await, "v3");

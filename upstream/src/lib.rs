@@ -8,15 +8,17 @@ mod guard;
 mod member;
 mod origin;
 mod pool;
+mod probe;
 mod resolve;
 mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
+use selvedge_model::dns::Spot;
 
-pub use balance::client_value;
+pub use balance::{Whereabouts, client_value};
 pub use error::OriginError;
 pub use exchange::is_repeatable;
 pub use guard::{Forbidden, Guard, is_public};
@@ -27,12 +29,18 @@ pub use tls::Tls;
 /// What all of a node's origins share.
 pub struct Outside {
     pub guard: ArcSwap<Guard>,
-    resolver: resolve::Resolver,
+    /// This node's own.
+    pub location: ArcSwapOption<Spot>,
+    pub resolver: resolve::Resolver,
 }
 
 impl Outside {
     /// Without name servers, the system's are used.
     pub fn new(name_servers: Vec<SocketAddr>) -> Arc<Self> {
-        Arc::new(Self { guard: ArcSwap::default(), resolver: resolve::Resolver::new(name_servers) })
+        Arc::new(Self {
+            guard: ArcSwap::default(),
+            location: ArcSwapOption::default(),
+            resolver: resolve::Resolver::new(name_servers),
+        })
     }
 }

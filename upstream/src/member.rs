@@ -31,6 +31,9 @@ pub(crate) struct Member {
     pub places: Option<Arc<Semaphore>>,
     pools: OnceLock<PerCore<[Arc<Pool>; 2]>>,
     pub fails_probes: AtomicBool,
+    /// Moving averages of its probes' time in microseconds, and of the load that they report in thousandths.
+    pub probe_time: AtomicU32,
+    pub load: AtomicU32,
     failures: AtomicU32,
     /// Hashes of the paths that it last failed and last served.
     last_paths: [AtomicU64; 2],
@@ -51,6 +54,8 @@ impl Member {
             places: max_connections.map(|most| Arc::new(Semaphore::new(most as usize))),
             pools: OnceLock::new(),
             fails_probes: false.into(),
+            probe_time: 0.into(),
+            load: 0.into(),
             failures: 0.into(),
             last_paths: Default::default(),
             rests_until: 0.into(),
@@ -70,6 +75,16 @@ impl Member {
     pub fn is_healthy(&self) -> bool {
         !self.fails_probes.load(Relaxed)
             && (self.failures.load(Relaxed) < FAILURES || self.rests_until.load(Relaxed) <= now_ms())
+    }
+
+    /// From a load of 0.7 on it turns more and more away, and at 1 all.
+    pub fn is_willing(&self) -> bool {
+        let load = self.load.load(Relaxed);
+        load <= 700 || fastrand::u32(700..1000) >= load
+    }
+
+    pub fn probe_time(&self) -> Option<u32> {
+        Some(self.probe_time.load(Relaxed)).filter(|&time| time > 0)
     }
 
     pub fn has_place(&self) -> bool {

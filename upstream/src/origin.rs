@@ -3,14 +3,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
 
-use http::header::{HOST, USER_AGENT};
 use http::request::Parts;
-use selvedge_model::{Balance, Fault, HealthCheck, Name, OriginSpec};
+use selvedge_model::{Balance, Fault, Name, OriginSpec};
 use selvedge_net::{Body, Response, Trace, fields};
 
-use crate::balance::Balancer;
+use crate::balance::{Balancer, Client, Whereabouts};
 use crate::exchange::{Failure, is_repeatable};
 use crate::member::Member;
 use crate::{Forbidden, OriginError, Outside, Tls};
@@ -24,7 +22,7 @@ pub struct Origin {
     pub(crate) tls: Option<Tls>,
     pub(crate) outside: Arc<Outside>,
     tenant: Name,
-    members: Vec<Member>,
+    pub(crate) members: Vec<Member>,
     balancer: Balancer,
     budget: AtomicU32,
 }
@@ -52,6 +50,13 @@ impl Origin {
         self.members.iter().any(Member::is_healthy)
     }
 
+    /// For DNS: a healthy server that is `wanted`, by its place in the list.
+    pub fn choose_for(&self, whereabouts: &Whereabouts<'_>, wanted: impl Fn(usize) -> bool) -> Option<usize> {
+        self.balancer.choose(&self.spec, &self.members, Client { request: None, whereabouts }, |index| {
+            wanted(index) && self.members[index].is_healthy()
+        })
+    }
+
     /// Sends the request's fields as they are. The response comes without its hop-by-hop fields.
     ///
     /// A request that no server has seen goes on to the next. One that a server has failed does so only if it is
@@ -63,13 +68,22 @@ impl Origin {
         }
         // If all servers look dead, they are still better than certain failure.
         let (any_healthy, mut tried, mut retries) = (self.is_healthy(), 0_u128, 0);
+        let spot = (self.spec.balance == Balance::Geographic)
+            .then(|| self.outside.location.load().as_deref().copied())
+            .flatten();
+        let here = Whereabouts { spot, ..Whereabouts::default() };
         let (mut outcome, mut body) = (Err(OriginError::Busy), Some(body));
         loop {
             let eligible =
                 |index: usize| tried & (1 << index) == 0 && (!any_healthy || self.members[index].is_healthy());
             let can_spill = self.spec.max_connections.is_some() && self.spec.sticky.is_none();
             let choose = |eligible: &dyn Fn(usize) -> bool| {
-                self.balancer.choose(&self.spec, &self.members, &request.headers, eligible)
+                self.balancer.choose(
+                    &self.spec,
+                    &self.members,
+                    Client { request: Some(&request.headers), whereabouts: &here },
+                    eligible,
+                )
             };
             let with_place = can_spill.then(|| choose(&|index| eligible(index) && self.members[index].has_place()));
             let Some(index) = with_place.flatten().or_else(|| choose(&eligible)) else {
@@ -122,44 +136,5 @@ impl Origin {
         }
         timing.iter_mut().for_each(|timing| timing.failed = !succeeded);
         outcome
-    }
-
-    /// Probes every server for as long as it is polled, if the origin has a health check.
-    pub async fn probe(self: Arc<Self>, host: String, label: String) {
-        let Some(check) = &self.spec.health else { return };
-        let request =
-            http::Request::get(&check.path).header(HOST, host).header(USER_AGENT, "Selvedge health check").body(());
-        let Ok((request, ())) = request.map(http::Request::into_parts) else { return };
-        futures_util::future::join_all(
-            self.members.iter().map(|member| self.probe_one(member, check, &request, &label)),
-        )
-        .await;
-    }
-
-    async fn probe_one(&self, member: &Member, check: &HealthCheck, request: &Parts, label: &str) {
-        let period = Duration::from_millis(check.interval_ms.into());
-        let (mut ticks, mut contrary) = (tokio::time::interval(period), 0);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            ticks.tick().await;
-            // Probes do not queue behind visitors for a connection.
-            let asking = async {
-                let (head, body) = self.exchange(member, None, request, Body::empty()).await.ok()?.into_parts();
-                _ = body.read(64 * 1024).await;
-                Some(head.status.as_u16() < 400)
-            };
-            let passed = tokio::time::timeout(period, asking).await.ok().flatten() == Some(true);
-            contrary = if passed == member.fails_probes.load(Relaxed) { contrary + 1 } else { 0 };
-            if contrary >= check.threshold {
-                contrary = 0;
-                member.fails_probes.store(!passed, Relaxed);
-                member.note(passed);
-                tracing::warn!(
-                    "{} of {label} {} its health check",
-                    member.server,
-                    if passed { "passes" } else { "fails" }
-                );
-            }
-        }
     }
 }

@@ -8,7 +8,8 @@ use arc_swap::ArcSwapOption;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::proto::rr::{RData, Record};
+use hickory_resolver::proto::rr::{RData, Record, RecordType};
+use hickory_resolver::proto::serialize::binary::BinEncodable;
 use selvedge_model::Server;
 use selvedge_net::BoxError;
 
@@ -60,6 +61,23 @@ impl Resolver {
         let text =
             |record: &Record| if let RData::TXT(text) = &record.data { Some(text.txt_data.concat()) } else { None };
         Ok(found.answers().iter().filter_map(text).collect())
+    }
+
+    /// The key tags in the DS records that a zone's parent has for it.
+    pub async fn delegation_tags(&self, zone: &str) -> Result<Vec<u16>, BoxError> {
+        self.hickory()?.clear_cache();
+        let found = match self.hickory()?.lookup(format!("{zone}."), RecordType::DS).await {
+            Err(error) if error.is_no_records_found() => return Ok(Vec::new()),
+            found => found?,
+        };
+        let tag = |record: &Record| Some(u16::from_be_bytes(*record.data.to_bytes().ok()?.first_chunk()?));
+        Ok(found.answers().iter().filter(|record| record.record_type() == RecordType::DS).filter_map(tag).collect())
+    }
+
+    /// Of an absolute name. None if it cannot be resolved.
+    pub async fn addresses(&self, name: &str) -> Vec<IpAddr> {
+        self.hickory().iter().for_each(|hickory| hickory.clear_lookup_cache(format!("{name}."), RecordType::A));
+        self.look_up(format!("{name}.")).await.map(|(addresses, _)| addresses).unwrap_or_default()
     }
 
     async fn look_up(&self, name: String) -> Result<(Vec<IpAddr>, Instant), BoxError> {

@@ -1,4 +1,4 @@
-//! Certificates from a public authority (RFC 8555), one for each host, proven with HTTP-01 from any edge.
+//! Certificates from a public authority (RFC 8555), one for each host, proven with DNS-01, or with HTTP-01 from any edge.
 
 mod order;
 mod schedule;

@@ -48,7 +48,7 @@ fn survey(view: &View) -> (Vec<Want>, Vec<String>) {
     let sites =
         view.fleet.sites.keys().filter(|id| id.branch.is_none() && is_served(&id.tenant)).cloned().map(Holder::Site);
     let (mut wants, mut unneeded) = (Vec::new(), Vec::new());
-    for holder in sites.chain([Holder::Api]) {
+    for holder in sites.chain([Holder::Api, Holder::Previews, Holder::NameServers]) {
         let (hosts, held) =
             (view.hosts_of(&holder).unwrap_or_default(), view.certificates_of(&holder).collect::<Vec<_>>());
         // It is kept for as long as it lasts, for a host that comes back.
@@ -60,9 +60,7 @@ fn survey(view: &View) -> (Vec<Want>, Vec<String>) {
                 .filter(|it| !is_needed(it))
                 .map(|it| records::item(&(Item::certificates_of(&holder) + &it.label)).0),
         );
-        for host in
-            hosts.into_iter().filter(|host| !host.is_wildcard() && host.and_parents().last() != Some("localhost"))
-        {
+        for host in hosts.into_iter().filter(|host| host.and_parents().last() != Some("localhost")) {
             let covering =
                 held.iter().filter(|it| it.begins <= now() + 3600 && it.names.iter().any(|name| name.covers(&host)));
             wants.push(Want { due: covering.map(|it| it.due()).max().unwrap_or(0), holder: holder.clone(), host });
@@ -81,12 +79,12 @@ struct Schedule {
     /// The mirror's revision when `wants` was made.
     surveyed: Revision,
     wants: Vec<Want>,
-    /// How many orders each tenant has had.
+    /// When each tenant last had an order, in nanoseconds since 1970.
     served: BTreeMap<Name, u64>,
 }
 
 impl Schedule {
-    /// Renewals come first, then hosts that have failed least, and then tenants in turn.
+    /// Renewals come first. Tenants take turns, each with the host that has failed least.
     fn next(&mut self) -> Option<(Want, AcmeAttempt)> {
         let attempt = |want: &Want| self.attempts.get(want.host.as_str());
         let ready = self
@@ -97,8 +95,8 @@ impl Schedule {
         let rank = |want: &Want| {
             (
                 want.due == 0,
-                attempt(want).map_or(0, |it| it.failures),
                 self.served.get(&tenant_of(&want.holder)).copied(),
+                attempt(want).map_or(0, |it| it.failures),
             )
         };
         let (at, want) = ready.min_by_key(|(_, want)| rank(want))?;
@@ -156,7 +154,7 @@ impl ControlPlane {
                     schedule.wants.push(want);
                     break;
                 }
-                *schedule.served.entry(tenant_of(&want.holder)).or_default() += 1;
+                schedule.served.insert(tenant_of(&want.holder), crate::nanoseconds());
                 schedule.attempts.insert(want.host.to_string(), attempt.clone());
                 orders.push(self.attempt(schedule.account.clone(), schedule.transport.clone(), want, attempt));
             }
@@ -225,7 +223,7 @@ impl ControlPlane {
             if why.downcast_ref().is_some_and(is_limited) { transport.retry_after.load(Relaxed) } else { 0 };
         attempt.earliest = attempt.earliest.max(waited_for);
         (attempt.next_try, attempt.problem) =
-            ((now() + backoff(attempt.failures)).max(waited_for), Some(format!("{:.500}", format!("{why:#}"))));
+            ((now() + backoff(attempt.failures)).max(waited_for), Some(format!("{:.900}", format!("{why:#}"))));
         tracing::warn!("cannot get a certificate for {host}: {:?}", format!("{why:#}"));
         self.records.commit(Transaction::default().put(&key(), &attempt)?).await?;
         Ok((want.host, Some(attempt)))

@@ -74,11 +74,13 @@ async fn retry_certificates(
 enum Purpose {
     Api,
     Previews,
+    Dns,
 }
 
 impl From<Purpose> for Holder {
     fn from(purpose: Purpose) -> Self {
         match purpose {
+            Purpose::Dns => Self::NameServers,
             Purpose::Api => Self::Api,
             Purpose::Previews => Self::Previews,
         }
@@ -87,7 +89,7 @@ impl From<Purpose> for Holder {
 
 type Labelled = Valid<Path<(Purpose, Name)>>;
 
-/// What the API's public name, or previews, are served with.
+/// What the API's public name, previews or the name servers are served with.
 #[utoipa::path(get, path = "/v1/certificates/{purpose}", params(("purpose" = inline(Purpose), Path)),
     responses((status = 200, description = "One, if the name is set.", body = [HostCertificate])))]
 async fn list_fleet_certificates(
@@ -98,7 +100,7 @@ async fn list_fleet_certificates(
     control.certificates(&purpose.into()).await.map(Json)
 }
 
-/// Uploads a certificate for the API's public name, or a wildcard for previews.
+/// Uploads a certificate for the API's public name or the name servers, or a wildcard for previews.
 #[utoipa::path(put, path = "/v1/certificates/{purpose}/{label}", params(("purpose" = inline(Purpose), Path), ("label" = Name, Path)),
     request_body = CertificateUpload, responses((status = 200, description = "It is stored.", body = Receipt)))]
 async fn upload_fleet_certificate(

@@ -82,6 +82,7 @@ needs! {
     ViewAll: Some(AccessRole::Viewer), ALL_SITES;
     Purge: Some(AccessRole::PurgeOnly);
     Deploy: Some(AccessRole::Deployer);
+    DeployAll: Some(AccessRole::Deployer), ALL_SITES;
     Own: Some(AccessRole::Owner);
     Administer: Some(AccessRole::Owner), ALL_SITES;
     Operate: Some(AccessRole::Operator);

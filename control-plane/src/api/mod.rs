@@ -8,6 +8,7 @@ mod fleet;
 mod paging;
 mod rollouts;
 mod sites;
+mod zones;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use http::header::{CACHE_CONTROL, CONNECTION, IF_MATCH, IF_NONE_MATCH};
-use http::{HeaderName, HeaderValue, StatusCode, Version};
+use http::{HeaderName, HeaderValue, Method, StatusCode, Version};
 use selvedge_model::api::Problem;
 use selvedge_model::values::Label;
 use selvedge_model::{Digest, Name};
@@ -62,7 +63,14 @@ fn header(name: &str, description: &str) -> Parameter {
 }
 
 fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
-    let parts = [access::routes(), certificates::routes(), fleet::routes(), rollouts::routes(), sites::routes()];
+    let parts = [
+        access::routes(),
+        certificates::routes(),
+        fleet::routes(),
+        rollouts::routes(),
+        sites::routes(),
+        zones::routes(),
+    ];
     let (router, mut document) =
         parts.into_iter().fold(Routes::with_openapi(Document::openapi()), Routes::merge).split_for_parts();
     document.info.license = None;
@@ -127,11 +135,24 @@ impl Api {
     async fn prepare(&self, request: Request) -> Outcome<Request> {
         let (mut head, mut body) = request.into_parts();
         self.client.map(|client| head.extensions.insert(client));
-        // A plugin's path says all about its body.
-        if head.headers.contains_key(IDEMPOTENCY_KEY)
-            && !head.method.is_safe()
-            && !head.uri.path().starts_with("/v1/plugins/")
+        // A change must not be made for real because a `dry_run` was overlooked.
+        let is_deploy = head.method == Method::PUT
+            && head.uri.path().strip_prefix("/v1/sites/").is_some_and(|name| !name.contains('/'));
+        let mut parameters = url::form_urlencoded::parse(
+            head.uri.query().filter(|_| !head.method.is_safe()).unwrap_or_default().as_bytes(),
+        );
+        if let Some((name, _)) =
+            parameters.find(|(name, _)| !(name == "note" || name == "force" || (name == "dry_run" && is_deploy)))
         {
+            return Err(Error::Refused(
+                StatusCode::BAD_REQUEST,
+                format!("this call takes no parameter {:.40}", name.escape_debug().to_string()),
+            ));
+        }
+        // These are large, and the same body twice does no harm.
+        let is_upload = head.uri.path().starts_with("/v1/plugins/")
+            || (head.uri.path().starts_with("/v1/zones/") && head.uri.path().ends_with("/file"));
+        if head.headers.contains_key(IDEMPOTENCY_KEY) && !head.method.is_safe() && !is_upload {
             let bytes = read(body, MAX_JSON_BYTES).await?;
             let headers = [TENANT, IF_MATCH, IF_NONE_MATCH].map(|name| head.headers.get(name).cloned());
             let all = format!("{} {:?} {headers:?} {}", head.method, head.uri.path_and_query(), Digest::of(&bytes));

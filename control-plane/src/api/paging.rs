@@ -46,6 +46,19 @@ impl Paging {
     }
 }
 
+impl<T> Page<T> {
+    pub fn map<U>(self, change: impl Fn(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(change).collect(), next: self.next }
+    }
+
+    /// Has its link repeat these parameters.
+    pub fn keeping(self, parameters: &[(&str, Option<String>)]) -> Self {
+        let given = parameters.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let more = url::form_urlencoded::Serializer::for_suffix("?".to_owned(), 0).extend_pairs(given).finish();
+        Self { next: self.next.map(|next| next.replacen('>', &format!("{}>", &more[1..]), 1)), ..self }
+    }
+}
+
 impl<T> From<Vec<T>> for Page<T> {
     fn from(items: Vec<T>) -> Self {
         Self { items, next: None }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use selvedge_model::api::{AuditEntry, Rollout};
-use selvedge_model::{Digest, Item, Name, Node, Purge, Settings, SiteId, SiteVersion};
+use selvedge_model::{Digest, Host, Item, Name, Node, Purge, Settings, SiteId, SiteVersion};
 
 use super::{
     AcmeAttempt, Answered, Folder, Grant, Invitation, Key, LiveSite, StoredAcme, StoredTrust, StoredUser, Upload,
@@ -100,6 +100,11 @@ pub(crate) fn version(site: &SiteId, number: u64) -> Key<Arc<SiteVersion>> {
     Key::named(format!("{}{number:020}", versions(site)))
 }
 
+/// The newest version that a deleted site had. One that takes its name goes on from there, so no number has two meanings.
+pub(crate) fn deleted_sites(folder: &str) -> Folder<u64> {
+    Folder::named(format!("deleted-sites/{folder}/"))
+}
+
 /// The last canary that has ended.
 pub(crate) fn rollout(site: &SiteId) -> Key<Rollout> {
     Key::named(format!("rollouts/{site}"))
@@ -107,6 +112,11 @@ pub(crate) fn rollout(site: &SiteId) -> Key<Rollout> {
 
 pub(crate) fn last_purge(site: &SiteId) -> Key<u64> {
     Key::named(format!("last-purge/{site}"))
+}
+
+/// Why a secondary's last refresh has failed.
+pub(crate) fn zone_problem(zone: &Host) -> Key<String> {
+    Key::named(format!("zone-problems/{zone}"))
 }
 
 /// The hosts whose last order has not succeeded.

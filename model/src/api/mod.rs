@@ -1,6 +1,7 @@
 //! The bodies of the HTTP API.
 
 mod access;
+mod dns;
 mod releases;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::access::*;
+pub use self::dns::*;
 pub use self::releases::*;
 use crate::names::{Digest, Host, Name};
 use crate::node::{Node, Report, Roles};

@@ -1,4 +1,4 @@
-//! `selvedge-crowd ADDRESS` joins one edge for each token on its standard input.
+//! `crowd ADDRESS` joins one edge for each token on its standard input.
 //!
 //! To the control plane each is a real one: it has its own certificate and connection, reads every update, and reports
 //! after each and twice a second. It stores nothing, and serves nobody.
