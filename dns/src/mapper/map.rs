@@ -12,9 +12,6 @@ use super::ranges::{Ranges, both, scope, span};
 use super::spill::{LEVELS, leaving};
 use super::{Geography, Locator, Pop, Ranking, by_distance, number};
 
-/// Exploring does not send a client more than this much further, in tenths of a millisecond.
-const DETOUR: u16 = 300;
-
 #[derive(Default)]
 pub struct Map {
     pops: Vec<Pop>,
@@ -81,7 +78,7 @@ impl Map {
             let distances = nearest
                 .into_iter()
                 .filter_map(|pop| Some((pop, by_distance(spot.kilometres(self.geography.spot(pop)?)))));
-            Ranking::new(&mut distances.collect::<Vec<_>>(), &self.pops, 2)
+            Ranking::new(&mut distances.collect::<Vec<_>>(), &self.pops)
         };
         Placed {
             basis: Basis::Place(location),
@@ -111,23 +108,10 @@ impl Map {
     /// One of the PoPs that are `usable`, which knows of failures that are newer than the map.
     #[inline]
     pub fn choose(&self, ranking: &Ranking, usable: impl Fn(usize) -> bool, random: &mut Rng) -> Option<usize> {
-        let best = ranking.choices.first()?;
-        if ranking.curiosity > 0 && random.u8(..100) < ranking.curiosity {
-            let anywhere = ranking.is_puzzling && random.bool();
-            let near = ranking
-                .choices
-                .iter()
-                .skip(1)
-                .take_while(|other| other.distance <= best.distance.saturating_add(DETOUR))
-                .count();
-            let other = if anywhere {
-                random.usize(..self.pops.len())
-            } else {
-                ranking.choices[random.usize(near.min(1)..=near)].pop.into()
-            };
-            if self.pressures[other] == 0.0 && !self.pops[other].has_only_spares && usable(other) {
-                return Some(other);
-            }
+        let has_room = |pop: &usize| self.pressures[*pop] == 0.0 && !self.pops[*pop].has_only_spares && usable(*pop);
+        let trial = ranking.trial.filter(|(_, percent)| random.u8(..100) < *percent).map(|(pop, _)| usize::from(pop));
+        if trial.as_ref().is_some_and(has_room) {
+            return trial;
         }
         let mut chain = ranking.chain(&self.geography).filter(|choice| usable(choice.pop.into())).peekable();
         let first = *chain.peek()?;

@@ -63,13 +63,12 @@ pub struct Choice {
 #[derive(Clone, Debug, Default)]
 pub struct Ranking {
     pub choices: SmallVec<[Choice; RANKED]>,
-    /// The percentage of answers that try another PoP.
-    curiosity: u8,
-    is_puzzling: bool,
+    /// Another PoP, and the percentage of answers that try it.
+    trial: Option<(u16, u8)>,
 }
 
 impl Ranking {
-    fn new(distances: &mut [(u16, f32)], pops: &[Pop], curiosity: u8) -> Self {
+    fn new(distances: &mut [(u16, f32)], pops: &[Pop]) -> Self {
         distances.sort_by(|one, other| one.1.total_cmp(&other.1));
         let pop = |(pop, _): &(u16, f32)| pops.get(usize::from(*pop)).filter(|pop| pop.is_alive());
         if let Some(regular) = distances.iter().position(|it| pop(it).is_some_and(|pop| !pop.has_only_spares)) {
@@ -87,7 +86,7 @@ impl Ranking {
         choices.extend(
             distances.first().filter(|_| alive.is_empty()).map(|&(pop, _)| Choice { pop, ..Choice::default() }),
         );
-        Self { choices, curiosity, is_puzzling: false }
+        Self { choices, trial: None }
     }
 
     /// Every PoP, the best first.
@@ -147,7 +146,9 @@ impl Geography {
         if all.len() > RANKED {
             all.select_nth_unstable(RANKED);
         }
-        all.into_iter().take(RANKED).map(|(_, pop)| pop).collect()
+        all.truncate(RANKED);
+        all.sort_unstable();
+        all.into_iter().map(|(_, pop)| pop).collect()
     }
 }
 
@@ -180,7 +181,6 @@ impl Mapper {
             Ranking::new(
                 &mut order.iter().zip(0..).map(|(pop, at): (_, u8)| (*pop, f32::from(at) * 100.0)).collect::<Vec<_>>(),
                 pops,
-                0,
             )
         };
         let mut rankings: Vec<_> = rules.iter().map(|(_, order)| in_order(order)).collect();
@@ -188,7 +188,9 @@ impl Mapper {
         let (mut measured, mut demands) = (Vec::with_capacity(self.survey.networks.len()), Vec::new());
         for (network, known) in &mut self.survey.networks {
             let own = rankings.len() as u32;
-            rankings.push(known.rank(pops, &self.geography, || Some(locator.locate(network.addr())?.0?.point())));
+            rankings.push(known.rank(pops, &self.geography, &mut self.survey.hints, || {
+                Some(locator.locate(network.addr())?.0?.point())
+            }));
             measured.push((span(*network), own));
             demands.extend(
                 (known.demand > 0.0).then(|| (known.demand, ruled.find(number(network.addr())).0.unwrap_or(own))),
@@ -208,7 +210,7 @@ impl Mapper {
         let networks =
             demands.iter().map(|(demand, at)| (demand * explained.max(0.0) / total, &rankings[*at as usize])).collect();
         let pressures =
-            self.spill.settle(&Demand { pops, geography: &self.geography, networks, unsampled: &unsampled }, seconds);
+            self.spill.settle(Demand { pops, geography: &self.geography, networks, unsampled: &unsampled }, seconds);
         self.survey.age(seconds);
         Map::new(pops.to_vec(), pressures, self.geography.clone(), rankings, ruled, Ranges::new(measured))
     }

@@ -14,7 +14,9 @@ pub(super) const LEVELS: usize = 32;
 const RAMP: f32 = 4.0;
 /// How long clients take to follow a new map, with resolvers' caches and their open connections.
 const LAG_SECONDS: f32 = 20.0;
-const ROUNDS: usize = 60;
+const TREND_SECONDS: f32 = 8.0;
+/// Each map goes on from where the last has got to.
+const ROUNDS: usize = 15;
 
 /// From the milliseconds that its next choice adds.
 pub(super) fn reluctance(added: f32) -> u8 {
@@ -34,6 +36,8 @@ struct Memory {
     followed: f32,
     /// The logarithm of how much more load the PoP has than its networks explain.
     surprise: f32,
+    /// The demand of the networks whose first choice it is, as it was a little while ago.
+    earlier: f32,
 }
 
 #[derive(Default)]
@@ -82,8 +86,30 @@ fn pressure_for(offered: &[f32; LEVELS], room: f32) -> f32 {
 }
 
 impl Spill {
+    /// Raises growing demand to what it will be once clients have followed the map.
+    fn look_ahead(&mut self, demand: &mut Demand<'_>, share: f32) {
+        let home = |ranking: &Ranking| ranking.choices.first().map(|choice| usize::from(choice.pop));
+        let mut sums = vec![0.0; self.0.len()];
+        demand
+            .networks
+            .iter()
+            .filter_map(|(amount, ranking)| Some((amount, home(ranking)?)))
+            .for_each(|(amount, pop)| sums[pop] += amount);
+        let growth = |(memory, now): (&mut Memory, f32)| {
+            // A little of it is noise.
+            let rise = (1.0 - memory.earlier / now - 0.03).max(0.0);
+            memory.earlier += (now - memory.earlier) * share;
+            (1.0 + rise * 2.0 * LAG_SECONDS / TREND_SECONDS).min(2.5)
+        };
+        let growth: Vec<_> = self.0.iter_mut().zip(sums).map(growth).collect();
+        demand
+            .networks
+            .iter_mut()
+            .for_each(|(amount, ranking)| *amount *= home(ranking).map_or(1.0, |pop| growth[pop]));
+    }
+
     /// Returns each PoP's pressure. `seconds` have passed since the last call.
-    pub fn settle(&mut self, demand: &Demand<'_>, seconds: f32) -> Vec<f32> {
+    pub fn settle(&mut self, mut demand: Demand<'_>, seconds: f32) -> Vec<f32> {
         let (pops, share) = (demand.pops, |time: f32| 1.0 - (-seconds / time).exp());
         self.0.resize(pops.len(), Memory::default());
         self.0
@@ -96,6 +122,7 @@ impl Spill {
             let surprise = ((pop.load + base) / (kept(offered, memory.followed) + base)).ln().clamp(-0.7, 2.0);
             memory.surprise += (surprise - memory.surprise) * share(LAG_SECONDS);
         }
+        self.look_ahead(&mut demand, share(TREND_SECONDS));
         let [load, capacity] =
             [|pop: &Pop| pop.load, |pop: &Pop| pop.capacity].map(|part| pops.iter().map(part).sum::<f32>());
         let target = TARGET.max(1.03 * load / capacity.max(1.0));

@@ -13,7 +13,10 @@ use super::{Geography, Pop, Ranking, by_distance};
 
 /// New networks are not taken in while so many are known.
 const MAX_NETWORKS: usize = 500_000;
-const MAX_TIMES: usize = 16;
+const MAX_TIMES: usize = 12;
+const WINNERS: usize = 32;
+/// After about so long, a network tries the PoPs anew.
+const RETRY_SECONDS: f32 = 7200.0;
 /// In seconds. A time that is no longer measured counts for less and less, and after some hours is forgotten.
 const TIME_HALF_LIFE: f32 = 1800.0;
 const FORGOTTEN: f32 = 0.02;
@@ -37,12 +40,23 @@ pub(super) struct Known {
     /// Requests a second.
     pub demand: f32,
     times: SmallVec<[Time; 3]>,
+    /// A bit for each PoP that it has been measured at lately.
+    tried: [u64; 4],
     /// Its place by the database, and the PoPs nearest to that. They are found when it is first ranked.
     place: Option<(Option<Spot>, SmallVec<[u16; 8]>)>,
 }
 
+/// What one network's trials can learn from the others.
+#[derive(Default)]
+pub(super) struct Hints {
+    random: fastrand::Rng,
+    /// By the PoP that is nearest to a place: far ones that are best for networks there, as their providers' hubs are.
+    winners: HashMap<Option<u16>, [u16; WINNERS], RandomState>,
+}
+
 #[derive(Default)]
 pub(super) struct Survey {
+    pub hints: Hints,
     pub networks: HashMap<IpNet, Known, RandomState>,
 }
 
@@ -53,7 +67,8 @@ impl Survey {
         if self.networks.len() >= MAX_NETWORKS && !self.networks.contains_key(&network) {
             return;
         }
-        let Known { demand, times, .. } = self.networks.entry(network).or_default();
+        let Known { demand, times, tried, .. } = self.networks.entry(network).or_default();
+        tried[usize::from(pop) / 64 % 4] |= 1 << (pop % 64);
         *demand += requests / DEMAND_SECONDS;
         if let Some(time) = times.iter_mut().find(|time| time.pop == pop) {
             // One handshake that was held up says little about the path.
@@ -75,6 +90,9 @@ impl Survey {
         self.networks.retain(|_, known| {
             known.demand = if known.demand > 1e-6 { known.demand * of_demand } else { 0.0 };
             known.times.iter_mut().for_each(|time| time.weight *= of_times);
+            if self.hints.random.f32() < seconds / RETRY_SECONDS {
+                known.tried = [0; 4];
+            }
             known.times.retain(|time| time.weight > FORGOTTEN);
             !known.times.is_empty()
         });
@@ -87,11 +105,20 @@ impl Survey {
 }
 
 impl Known {
-    pub fn rank(&mut self, pops: &[Pop], geography: &Geography, locate: impl FnOnce() -> Option<Spot>) -> Ranking {
-        let (spot, near) = self.place.get_or_insert_with(|| {
-            let spot = locate();
-            (spot, spot.map(|spot| geography.nearest(spot, |_| true)).unwrap_or_default())
-        });
+    pub fn rank(
+        &mut self,
+        pops: &[Pop],
+        geography: &Geography,
+        hints: &mut Hints,
+        locate: impl FnOnce() -> Option<Spot>,
+    ) -> Ranking {
+        let (spot, near) = &self
+            .place
+            .get_or_insert_with(|| {
+                let spot = locate();
+                (spot, spot.map(|spot| geography.nearest(spot, |_| true)).unwrap_or_default())
+            })
+            .clone();
         // A time that light cannot make proves the database wrong.
         let is_possible = |spot: &Spot| {
             let least =
@@ -108,8 +135,10 @@ impl Known {
         let estimate = |pop: u16| {
             let through_best = geography
                 .between(best.pop, pop)
-                .map(|onward| best.milliseconds + onward * if extra.is_some() { 1.0 } else { 0.5 });
+                .map(|onward| best.milliseconds + onward * 0.8);
             let direct = by_place(pop).map(|expected| (expected + extra.unwrap_or(0.0)).max(best.milliseconds * 0.5));
+            // Once it has been measured at several, its place has had its chance.
+            let direct = direct.filter(|_| self.times.len() == 1);
             direct.into_iter().chain(through_best).reduce(f32::min).unwrap_or(HOPED_MS)
         };
         let mut distances: SmallVec<[(u16, f32); 32]> = SmallVec::new();
@@ -124,11 +153,44 @@ impl Known {
                 distances.push((pop, estimate(pop)));
             }
         }
-        // Far beyond what its place explains, the place may be wrong, and any PoP may be the nearest.
-        let is_puzzling = extra.map_or(best.milliseconds > HOPED_MS, |extra| extra.abs() > HOPED_MS);
-        Ranking {
-            is_puzzling,
-            ..Ranking::new(&mut distances, pops, if self.times.len() < pops.len().min(4) { 10 } else { 2 })
+        let trial = self.trial(best, spot, near, pops, geography, hints);
+        Ranking { trial, ..Ranking::new(&mut distances, pops) }
+    }
+
+    /// A PoP that may beat the best, and the percentage of answers that try it: the more there is to gain, the higher.
+    fn trial(
+        &self,
+        best: &Time,
+        spot: Option<Spot>,
+        near: &[u16],
+        pops: &[Pop],
+        geography: &Geography,
+        hints: &mut Hints,
+    ) -> Option<(u16, u8)> {
+        let by_place = |pop: u16| Some(by_distance(spot?.kilometres(geography.spot(pop)?)));
+        let gain = best.milliseconds - near.iter().filter_map(|pop| by_place(*pop)).reduce(f32::min).unwrap_or(0.0);
+        let (random, winners) =
+            (&mut hints.random, hints.winners.entry(near.first().copied()).or_insert([best.pop; WINNERS]));
+        if self.tried.iter().map(|word| word.count_ones()).sum::<u32>() > 3 && !near.contains(&best.pop) {
+            winners[random.usize(..WINNERS)] = best.pop;
         }
+        let could_win = |pop: &u16| {
+            let is_untried = self.tried[usize::from(*pop) / 64 % 4] & (1 << (pop % 64)) == 0;
+            let by_best = || geography.between(best.pop, *pop).map_or(0.0, |onward| onward / 2.0);
+            is_untried
+                && pops.get(usize::from(*pop)).is_some_and(Pop::is_alive)
+                && by_place(*pop).unwrap_or_else(by_best) < best.milliseconds
+        };
+        let guess = |_| match random.u8(..10) {
+            0 | 1 | 8 => geography.neighbours(best.pop).take(6).find(could_win),
+            2 | 3 | 9 => near.iter().copied().find(could_win),
+            4..7 => Some(winners[random.usize(..WINNERS)]).filter(could_win),
+            _ => Some(random.u16(..pops.len().max(1) as u16)).filter(could_win),
+        };
+        let is_close = |time: &&Time| {
+            time.pop != best.pop && time.weight < 2.0 && time.milliseconds < best.milliseconds * 1.2 + 2.0
+        };
+        let pop = (0..4).find_map(guess).or_else(|| Some(self.times.iter().find(is_close)?.pop))?;
+        Some((pop, gain.clamp(8.0, 30.0) as u8))
     }
 }

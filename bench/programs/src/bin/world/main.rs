@@ -116,7 +116,7 @@ fn simulate(seed: u64) -> (Vec<(Figures, Figures, Option<Figures>)>, Duration) {
     let mut run =
         Run { world, random, mapper: Mapper::default(), flows, demands, lost: None, slowest_map: Duration::ZERO };
     (-LEARNING..0).step_by(10).for_each(|now| _ = run.step(now, 10.0));
-    let (centre, mut history) = (world.pops[run.random.usize(..10)].point(), Vec::new());
+    let (centre, mut history) = (world.pops[seed as usize % 10].point(), Vec::new());
     for now in 0..END {
         let since = |event: usize| ((now as f32 - EVENTS[event].0) / 60.0).clamp(0.0, 1.0);
         for (demand, network) in

@@ -41,14 +41,14 @@ pub fn by_geography(world: &World, lost: Option<usize>) -> Vec<usize> {
 pub fn optimum(world: &World, demands: &[f32], lost: Option<usize>) -> Figures {
     let mut prices: Vec<_> = (0..POPS).map(|pop| if lost == Some(pop) { 1e6 } else { 0.0 }).collect();
     let (total, mut best) = (demands.iter().map(|demand| f64::from(*demand)).sum::<f64>(), Figures::default());
-    for round in 0..150 {
+    for round in 0..250 {
         let cheapest =
             |network: usize| least(world.networks[network].times.iter().zip(&prices).map(|(time, price)| time + price));
         let (figures, loads) =
             Figures::of(world, demands.iter().enumerate().map(|(at, demand)| (at, *demand, cheapest(at))));
         let mut bound = figures.mean;
         for pop in (0..POPS).filter(|pop| lost != Some(*pop)) {
-            let (excess, step) = (loads[pop] - world.capacities[pop], 6.0 / (1.0 + round as f32 / 10.0));
+            let (excess, step) = (loads[pop] - world.capacities[pop], 8.0 / (1.0 + round as f32 / 25.0));
             bound += prices[pop] * excess / total as f32;
             prices[pop] = (prices[pop] + step * (excess / world.capacities[pop]).min(1.0)).max(0.0);
         }
