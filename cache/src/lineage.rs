@@ -69,7 +69,20 @@ impl Lineage {
             self.name_bytes += if self.urls.insert(url.into()) { url.len() } else { 0 };
         }
         let lines = headers.iter().filter(|(name, _)| fields::is_tag_field(name));
-        for tag in lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| Tag::is_separator(byte))) {
+        self.add_tags(lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| Tag::is_separator(byte))));
+    }
+
+    /// For what has been read from the fleet's own storage. `quality` is the share of it that could be had.
+    pub fn add_data(&mut self, tags: &[String], quality: f64) {
+        self.add_tags(tags.iter().map(String::as_bytes));
+        self.quality = self.quality.min(quality);
+        if quality < 1.0 {
+            self.add_gap();
+        }
+    }
+
+    fn add_tags<'a>(&mut self, tags: impl Iterator<Item = &'a [u8]>) {
+        for tag in tags {
             self.name_bytes += if !tag.is_empty() && self.tags.insert(tag.into()) { tag.len() } else { 0 };
         }
         if self.name_bytes > MAX_NAME_BYTES {

@@ -13,7 +13,7 @@ use crate::rules::{Time, opaque_tag, strong_validator};
 pub const SLICE: u64 = 1 << 20;
 
 /// The one range that a request asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Wanted {
     From { first: u64, last: Option<u64> },
     Last(u64),

@@ -1,15 +1,12 @@
 //! Opening the state and the object store, and seeing that they belong together.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::local::LocalFileSystem;
-use object_store::prefix::PrefixStore;
+use anyhow::{Result, bail};
 use object_store::{ObjectStore, ObjectStoreExt};
-use selvedge_link::storage;
+use selvedge_link::Objects;
 use url::Url;
 
 use crate::records::{self, Records};
@@ -28,40 +25,18 @@ pub struct Storage {
 pub(crate) struct Backend {
     pub records: Records,
     pub objects: Arc<dyn ObjectStore>,
-    /// Of an S3-compatible service other than Amazon's.
-    endpoint: Option<Url>,
-}
-
-fn folder(path: &Path) -> Result<Arc<dyn ObjectStore>> {
-    storage::create_dir(path)?;
-    Ok(Arc::new(LocalFileSystem::new_with_prefix(path)?.with_fsync(true)))
-}
-
-async fn open_objects(dir: &Path, url: Option<&Url>) -> Result<(Arc<dyn ObjectStore>, Option<Url>)> {
-    let Some(url) = url else { return Ok((folder(&dir.join("objects"))?, None)) };
-    let (objects, endpoint): (Arc<dyn ObjectStore>, _) = match (url.scheme(), url.to_file_path()) {
-        ("file", Ok(path)) => (folder(&path)?, None),
-        ("s3", _) => {
-            let retry = object_store::RetryConfig { max_retries: 3, ..Default::default() };
-            let builder = AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retry);
-            let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).and_then(|url| url.parse().ok());
-            (Arc::new(PrefixStore::new(builder.build()?, url.path())), endpoint)
-        }
-        _ => bail!("the object store must be file:///FOLDER or s3://BUCKET/PREFIX, not {url}"),
-    };
-    let listing = objects.list_with_delimiter(Some(&"v1".into())).await;
-    listing.with_context(|| format!("cannot use the object store {url}"))?;
-    Ok((objects, endpoint))
+    addresses: Vec<SocketAddr>,
 }
 
 impl Backend {
     pub async fn open(storage: &Storage) -> Result<Self> {
-        let (objects, endpoint) = open_objects(&storage.dir, storage.object_store.as_ref()).await?;
+        let opened = Objects::open(&storage.dir, storage.object_store.as_ref()).await?;
+        let (addresses, objects) = (opened.addresses().await?, opened.store);
         let state: Arc<dyn State> = match storage.etcd.clone() {
             Some(etcd) => Spilling::new(Etcd::open(etcd)?, objects.clone()),
             None => Embedded::open(&storage.dir.join("control.redb"))?,
         };
-        Ok(Self { records: Records(state), objects, endpoint })
+        Ok(Self { records: Records(state), objects, addresses })
     }
 
     /// The first control node on a shared state leaves a mark in its object store, which all others must find there.
@@ -91,9 +66,7 @@ impl Backend {
 
     /// What no site may reach: the state, and the object store if that is on the operator's own network.
     pub async fn closed_addresses(&self) -> Result<Vec<SocketAddr>> {
-        let endpoint = self.endpoint.clone();
-        let mut addresses =
-            tokio::task::spawn_blocking(move || endpoint?.socket_addrs(|| None).ok()).await?.unwrap_or_default();
+        let mut addresses = self.addresses.clone();
         addresses.retain(|address| !selvedge_upstream::is_public(address.ip()));
         Ok([addresses, self.records.0.addresses().await?].concat())
     }

@@ -53,8 +53,15 @@ impl ControlPlane {
 
     pub(crate) async fn plugin_activity(&self, site: &SiteId) -> Outcome<PluginActivity> {
         self.live_site(site).await?;
-        let edges: Vec<_> =
-            self.mirror.view().fleet.nodes.values().filter(|node| node.roles.has(Role::Edge)).cloned().collect();
+        let edges: Vec<_> = self
+            .mirror
+            .view()
+            .fleet
+            .nodes
+            .values()
+            .filter(|node| node.roles.has(Role::Edge) || node.roles.has(Role::Store))
+            .cloned()
+            .collect();
         let (question, mut all) = (Explain::Plugins(site.clone()), PluginActivity::default());
         let answers =
             edges.iter().map(|edge| tokio::time::timeout(SILENCE, self.ask::<PluginActivity>(edge, &question)));

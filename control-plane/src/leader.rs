@@ -84,6 +84,9 @@ impl ControlPlane {
         tokio::join!(
             self.keep_secondaries(),
             every(SECOND / 4, "judge canaries", || async { Ok(self.judge_canaries().await?) }),
+            every(SECOND / 4, "assign partitions", || self.assign(false)),
+            every(10 * SECOND, "even out the store nodes", || self.assign(true)),
+            every(SECOND, "look at tenants' data", || self.judge_data_quotas()),
             every(SECOND, "clear away previews", || async { Ok(self.clear_expired_previews().await?) }),
             every(SECOND, "get certificates", || self.run_acme()),
             every(60 * SECOND, "replace the keys for TLS tickets", || self.rotate_ticket_keys()),

@@ -4,6 +4,7 @@ mod acme;
 mod actor;
 mod admission;
 mod api;
+mod assignments;
 mod audit;
 mod backend;
 mod backup;
@@ -11,6 +12,8 @@ mod canary;
 mod certificates;
 mod change;
 mod checks;
+mod data_purges;
+mod datasets;
 mod domains;
 mod explain;
 mod gossip;
@@ -103,6 +106,9 @@ pub struct ControlPlane {
     /// For calls to other nodes, once this one has its identity.
     tls: OnceLock<LinkTls>,
     feeds: link::Feeds,
+    /// It is set before the API is served.
+    stores: OnceLock<Arc<selvedge_store_client::Stores>>,
+    pending: data_purges::Pending,
 }
 
 impl ControlPlane {
@@ -140,6 +146,8 @@ impl ControlPlane {
             home: Handle::current(),
             tls: OnceLock::new(),
             feeds: link::Feeds::default(),
+            stores: OnceLock::new(),
+            pending: data_purges::Pending::default(),
             name,
             records,
             trust,

@@ -9,6 +9,7 @@ use http::StatusCode;
 use http_body::Frame;
 use selvedge_link::Caller;
 use selvedge_link::calls::{Call, Cursor, Follow, HEARTBEAT, removed};
+use selvedge_model::data::Changed;
 use selvedge_model::{Digest, Name, Report};
 use selvedge_net::{Body, Refusal, Request, Response};
 use serde::Serialize;
@@ -76,6 +77,10 @@ impl ControlPlane {
             (Call::Notify, Some(_)) => {
                 tokio::spawn(self.refresh_soon(read(request, MAX_JOIN_BYTES).await?));
                 Ok(Body::empty())
+            }
+            (Call::Changed, Some(_)) => {
+                let Changed { tenant, name, subjects } = read(request, MAX_CALL_BYTES).await?;
+                self.purge_data(&tenant, &name, subjects).await.map(|()| Body::empty())
             }
             (Call::Zone, Some(_)) => {
                 let (zone, object) = request.uri().query().and_then(|query| query.split_once('/')).unwrap_or_default();

@@ -129,6 +129,23 @@ impl ControlPlane {
         Ok(self.certify(&Caller { name, roles: granted, key: public_key })?)
     }
 
+    fn check_home(&self, node: &Node) -> Outcome<()> {
+        let (Some(home), view) = (&node.home, self.mirror.view()) else { return Ok(()) };
+        let others = view
+            .fleet
+            .nodes
+            .values()
+            .filter(|other| other.name != node.name)
+            .filter_map(|other| Some(other.home.as_ref()?.id));
+        match others.chain(view.fleet.datasets().map(|dataset| dataset.home)).all(|id| id == home.id) {
+            true => Ok(()),
+            false => Err(Error::Refused(
+                http::StatusCode::PRECONDITION_FAILED,
+                "this node does not have the object store that the fleet's data is in: give all store nodes the same --object-store".to_owned(),
+            )),
+        }
+    }
+
     /// Records how a node describes itself. If that has not changed, it needs no quorum.
     pub(crate) async fn register(&self, node: &Node, key: Digest) -> Outcome<()> {
         let as_it_says = |known: &Node| Node { settings: known.settings.clone(), ..node.clone() };
@@ -136,6 +153,7 @@ impl ControlPlane {
         if is_listed && node.name != self.name {
             return Ok(());
         }
+        self.check_home(node)?;
         loop {
             let (known, owner) = (
                 self.records.get(&records::node(&node.name)).await?,

@@ -48,7 +48,7 @@ impl ControlPlane {
         Ok(Purged { position, receipt: self.applied(revision).await })
     }
 
-    async fn append(
+    pub(crate) async fn append(
         &self,
         transaction: Transaction,
         version: &SiteVersion,

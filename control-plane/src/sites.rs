@@ -57,7 +57,10 @@ fn is_due(site: &LiveSite) -> bool {
 impl Transaction {
     /// Removes what nodes run of a site, a canary or a preview.
     pub(crate) fn retire(self, id: &SiteId) -> Self {
-        self.delete(records::site(id)).delete(records::last_purge(id)).delete_prefix(records::purges(id))
+        self.delete(records::site(id))
+            .delete(records::last_purge(id))
+            .delete(records::data_purged(id))
+            .delete_prefix(records::purges(id))
     }
 }
 

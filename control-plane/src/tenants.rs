@@ -51,7 +51,7 @@ impl ControlPlane {
         TenantRequest { name, domains }: TenantRequest,
     ) -> Outcome<Tenant> {
         let settings = TenantSettings { quotas: Quotas::INITIAL, ..TenantSettings::default() };
-        let tenant = Tenant { name, id: crate::random_number()?, domains, settings, exhausted: false };
+        let tenant = Tenant { name, id: crate::random_number()?, domains, settings, exhausted: false, is_full: false };
         let plan = || async {
             let (name, key) = (&tenant.name, records::item(&Item::tenant_key(&tenant.name)));
             let transaction = self.claiming(Transaction::default().unless_there(&key)).await?;
@@ -95,6 +95,11 @@ impl ControlPlane {
                     "{name} still has the zone {}: delete its zones first",
                     zone.name
                 )));
+            } else if let Some(data) = self.mirror.view().fleet.datasets_of(name).find(|it| !it.is_deleted) {
+                return Err(Error::conflict(format!(
+                    "{name} still has the {}: delete its data first",
+                    data.data_name()
+                )));
             } else if let Some((site, _)) = self.mirror.view().fleet.sites_of(name).next() {
                 return Err(Error::conflict(format!(
                     "{name} still has the site or preview {}: delete its sites first",
@@ -128,6 +133,7 @@ impl ControlPlane {
             self.records.get(&records::uploads(&folder(&tenant.name, tenant.id))).await?.value.unwrap_or_default();
         let (storage_bytes, transfer_bytes) =
             (uploads.values().map(|upload| upload.bytes).sum(), self.transfer(&tenant).await?);
-        Ok(TenantStatus { tenant, sites, plugins, storage_bytes, transfer_bytes })
+        let data_bytes = self.data_bytes().remove(&tenant.name).unwrap_or(0);
+        Ok(TenantStatus { tenant, sites, plugins, storage_bytes, data_bytes, transfer_bytes })
     }
 }

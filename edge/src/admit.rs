@@ -31,7 +31,7 @@ pub(crate) fn visit(mut head: Parts, https: bool, peer: IpAddr, trusted_proxies:
     if head.version == Version::HTTP_2 {
         join_cookies(&mut head.headers);
     }
-    Ok(Visit { head, authority, https, client, keyed: Vec::new() })
+    Ok(Visit { head, authority, https, client, keyed: Vec::new(), looked_up: Vec::new() })
 }
 
 #[inline]

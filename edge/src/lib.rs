@@ -2,6 +2,7 @@
 
 mod admit;
 mod certificates;
+mod data;
 mod explain;
 mod following;
 mod forward;
@@ -32,6 +33,7 @@ use selvedge_model::{Name, SiteVersion};
 use selvedge_net::{Audience, BindError, Drain, Geo, Interim, Listener, Request, Response, Service, Tickets, Workers};
 use selvedge_origin_shield::{Counters, Tiers, Upstreams};
 use selvedge_plugin_host::Host;
+use selvedge_store_client::Stores;
 
 use crate::certificates::{BySni, Certificates};
 use crate::following::Following;
@@ -43,6 +45,9 @@ pub struct Edge {
     pub plugins: Arc<Host>,
     sites: Arc<Directory<Site>>,
     cache: Arc<Cache>,
+    /// A rehearsal has none.
+    stores: Option<Arc<Stores>>,
+    rows: data::Rows,
     counters: Counters,
     gates: tenants::Gates,
     samples: samples::Samples,
@@ -82,13 +87,15 @@ impl Listeners {
 }
 
 impl Edge {
-    pub fn new(cache: Arc<Cache>, plugins: Arc<Host>, place: Place) -> Result<Arc<Self>> {
+    pub fn new(cache: Arc<Cache>, stores: Option<Arc<Stores>>, plugins: Arc<Host>, place: Place) -> Result<Arc<Self>> {
         let (sites, counters, gates, samples, certificates, trusted_proxies) = Default::default();
         let (tickets, rate_limits) = (Tickets::new()?, rules::RateLimits::new());
         Ok(Arc::new(Self {
             plugins,
             sites,
             cache,
+            stores,
+            rows: data::Rows::new(),
             counters,
             gates,
             samples,

@@ -145,6 +145,9 @@ impl<'a> Passage<'a> {
         // Filters see the request, and one may answer it.
         let (mut filters, mut answer) = (SmallVec::<[FilterRun<'a>; 2]>::new(), None);
         for installed in &route.filters {
+            if installed.looks_up {
+                Box::pin(edge.look_up(self.site, installed, &mut self.visit)).await?;
+            }
             let mut filter =
                 FilterRun::new(&installed.plugin, Caller::for_filter(edge, self.site, &self.visit, installed));
             if filter.sees_requests() {
@@ -159,6 +162,11 @@ impl<'a> Passage<'a> {
         let mut served = if let Some(answer) = answer {
             answer.into()
         } else {
+            for level in 0..=route.transforms.len() {
+                if let Some(stage) = route.stage(level).filter(|stage| stage.installed.looks_up) {
+                    Box::pin(edge.look_up(self.site, &stage.installed, &mut self.visit)).await?;
+                }
+            }
             let order = self.order.insert(route.order(&self.rules, &mut self.visit, Known::Place(&edge.place.geo))?);
             match route.hit(&edge.cache, self.rules.policy(), order, &mut self.visit.head, &body) {
                 Some(hit) => hit,

@@ -25,9 +25,9 @@ impl Profile {
     pub fn of(fields: &Fields, visit: &Visit, known: Known<'_>) -> Self {
         let value = |(name, field): &(Name, ProfileField)| {
             let value = match known {
-                Known::Place(geo) => field_value(field, &visit.head.headers, || geo.country(visit.client)),
+                Known::Place(geo) => field_value(name, field, visit, || geo.country(visit.client)),
                 Known::Inherited(parent) => {
-                    parent.get(name.as_str()).or_else(|| field_value(field, &visit.head.headers, || None))
+                    parent.get(name.as_str()).or_else(|| field_value(name, field, visit, || None))
                 }
             };
             (name.clone(), value)
@@ -67,8 +67,8 @@ pub(crate) fn announce(fields: &Fields, response: &mut HeaderMap) {
             Fact::SaveData => SAVE_DATA,
             Fact::Cookie(_) => http::header::COOKIE,
             Fact::Header(name) => name.clone(),
-            // No header has the country, so they must not share it at all.
-            Fact::Country => {
+            // No header has these, so they must not share it at all.
+            Fact::Country | Fact::Cell(..) => {
                 let is_for_them = |member: &[u8]| {
                     let directive = fields::split_at(member, b'=').0.to_ascii_lowercase();
                     matches!(directive.as_slice(), b"public" | b"private" | b"s-maxage")
@@ -84,8 +84,9 @@ pub(crate) fn announce(fields: &Fields, response: &mut HeaderMap) {
 }
 
 fn field_value<'a>(
+    name: &Name,
     field: &ProfileField,
-    headers: &HeaderMap,
+    Visit { head: http::request::Parts { headers, .. }, looked_up, .. }: &Visit,
     country: impl FnOnce() -> Option<&'a str>,
 ) -> Option<String> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -93,6 +94,7 @@ fn field_value<'a>(
         Fact::Language => return language(headers, &field.values),
         Fact::Formats => return formats(headers, &field.values),
         Fact::Device => device(headers).to_owned(),
+        Fact::Cell(..) => looked_up.iter().find(|(own, _)| own == name)?.1.clone(),
         Fact::Country => country()?.to_owned(),
         Fact::SaveData => fields::lists(headers, &SAVE_DATA, "on").then(|| "on".to_owned())?,
         Fact::Cookie(wanted) => text(fields::cookies(headers).find(|(name, _)| *name == wanted.as_bytes())?.1),

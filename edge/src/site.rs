@@ -45,6 +45,8 @@ pub(crate) struct Outlet {
 pub(crate) struct Installed {
     pub plugin: Arc<Plugin>,
     pub profile: Vec<(Name, ProfileField)>,
+    /// Some of those come from a table.
+    pub looks_up: bool,
 }
 
 pub type Programs = BTreeMap<Digest, Arc<Program>>;
@@ -52,7 +54,9 @@ pub type Programs = BTreeMap<Digest, Arc<Program>>;
 /// All that decides a plugin's output besides its request. Limits do not.
 fn identity(site: &SiteVersion, spec: &PluginSpec) -> Result<String> {
     let profile: Vec<_> = spec.profile.iter().map(|name| site.spec.profile_field(name)).collect();
+    let data = spec.bindings().next().map(|_| (site.data_since, spec.bindings().collect::<Vec<_>>()));
     Ok(serde_json::to_string(&(
+        data,
         spec.wasm,
         &spec.config,
         &spec.secrets,
@@ -67,7 +71,7 @@ fn identity(site: &SiteVersion, spec: &PluginSpec) -> Result<String> {
 fn reach(site: &SiteVersion) -> Result<Digest> {
     let plugins = site.spec.plugins.iter().map(|(name, spec)| Ok((name, identity(site, spec)?)));
     let shaping: Vec<_> = site.spec.rules.iter().filter(|rule| rule.shapes_requests()).collect();
-    let all = (&site.origins_since, &site.spec.routes, shaping, plugins.collect::<Result<Vec<_>>>()?);
+    let all = (&site.origins_since, site.data_since, &site.spec.routes, shaping, plugins.collect::<Result<Vec<_>>>()?);
     Ok(Digest::of(serde_json::to_vec(&all)?))
 }
 
@@ -84,7 +88,9 @@ impl Site {
             let program = programs.get(&spec.wasm).context("a plugin is missing")?.clone();
             let profile = spec.profile.iter().filter_map(|name| Some((name.clone(), site.spec.profile_field(name)?)));
             let plugin = Arc::new(Plugin::new(&edge.plugins, program, &site.id(), name, spec));
-            plugins.insert(name, Arc::new(Installed { plugin, profile: profile.collect() }));
+            let profile: Vec<_> = profile.collect();
+            let looks_up = profile.iter().any(|(_, field)| field.key.is_some());
+            plugins.insert(name, Arc::new(Installed { plugin, profile, looks_up }));
         }
         let plugin = |name| plugins.get(name).cloned().with_context(|| format!("there is no plugin {name}"));
         let reach = programs.values().any(|program| program.fetches).then(|| reach(&site)).transpose()?;
@@ -101,11 +107,12 @@ impl Site {
                 match destination.zip(outlet).context("a destination is missing")? {
                     (Destination::Origin(name), outlet) => origins.insert(name.clone(), outlet),
                     (Destination::Listed(server), outlet) => listed.insert(server.clone(), outlet),
+                    (Destination::Bucket(_), _) => None,
                 };
                 continue;
             };
             let maker = match site.spec.producer(index)? {
-                Producer::Origin(..) => Maker::Origin(outlet.context("an origin is missing")?),
+                Producer::Origin(..) | Producer::Bucket(_) => Maker::Origin(outlet.context("an origin is missing")?),
                 Producer::Handler(name, _) => Maker::Handler(stage(plugin(name)?, "handler")?),
                 Producer::Aggregator(name, _) => Maker::Aggregator(stage(plugin(name)?, "aggregator")?),
             };
@@ -142,6 +149,7 @@ impl Site {
         Trace::note(request, || {
             let (kind, name) = match self.upstreams.version.spec.producer(index) {
                 Ok(Producer::Origin(name, _)) => ("origin", name),
+                Ok(Producer::Bucket(bucket)) => ("bucket", &bucket.name),
                 Ok(Producer::Handler(name, _)) => ("handler", name),
                 Ok(Producer::Aggregator(name, _)) => ("aggregator", name),
                 Err(fault) => return fault.message,

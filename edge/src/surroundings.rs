@@ -8,8 +8,10 @@ use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, Version};
 use parking_lot::Mutex;
 use selvedge_cache::{Key, Lineage, Scope};
+use selvedge_model::data::{DataName, Row, Subject};
 use selvedge_net::{Request, Response, Trace};
 use selvedge_plugin_host::{Around, ClientFacts, FetchError, Surroundings, Visit};
+use selvedge_store_client::{Handle, Outcome};
 
 use crate::Edge;
 use crate::profile::{Known, Profile};
@@ -142,5 +144,31 @@ impl Surroundings for Call {
 
     fn trace(&self) -> Option<&Trace> {
         self.job.caller.trace.as_ref()
+    }
+
+    fn open(&self, name: &DataName) -> Outcome<Handle> {
+        self.job.caller.edge.open(&self.job.caller.site, name)
+    }
+
+    fn depends_on(&self, name: &DataName, subjects: &[Subject], quality: f64) {
+        self.record(true, |lineage| {
+            lineage.add_data(
+                &subjects.iter().chain([&Subject::All]).map(|subject| name.tag(*subject)).collect::<Vec<_>>(),
+                quality,
+            );
+        });
+    }
+
+    fn rows<'a>(
+        &'a self,
+        table: &'a Handle,
+        keys: Vec<String>,
+        seconds: u32,
+    ) -> BoxFuture<'a, Outcome<Vec<Option<Row>>>> {
+        Box::pin(self.job.caller.edge.rows(&self.job.caller.site, table, keys, seconds))
+    }
+
+    fn forget_rows(&self, table: &Handle, keys: Vec<String>) {
+        self.job.caller.edge.forget_rows(&self.job.caller.site, table, keys);
     }
 }

@@ -22,7 +22,13 @@ fn readers_of(edge: &Edge, site: &Site, write: &Visit) -> Vec<Fetch> {
     let read = |headers: HeaderMap| {
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.uri, head.headers) = (Method::GET, write.head.uri.clone(), headers);
-        let mut visit = Visit { head, authority: write.authority.clone(), keyed: Vec::new(), ..*write };
+        let mut visit = Visit {
+            head,
+            authority: write.authority.clone(),
+            keyed: Vec::new(),
+            looked_up: write.looked_up.clone(),
+            ..*write
+        };
         let rules = Matched::find(&site.upstreams, &visit).ok().filter(|rules| !rules.policy().rule.bypass)?;
         rules.change_request(&mut visit).ok()?;
         let route = site.route(&visit.head).ok()?;

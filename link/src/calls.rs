@@ -46,10 +46,14 @@ pub enum Call {
     Zone,
     /// To a control node: the name of a zone whose primary says that it has changed.
     Notify,
+    /// To a store node, in the store's own format.
+    Store,
+    /// From a store node to a control node: data that sites may have cached has changed.
+    Changed,
 }
 
 impl Call {
-    const ALL: [Call; 14] = [
+    const ALL: [Call; 16] = [
         Call::Join,
         Call::Follow,
         Call::Report,
@@ -64,6 +68,8 @@ impl Call {
         Call::Measure,
         Call::Zone,
         Call::Notify,
+        Call::Store,
+        Call::Changed,
     ];
 
     pub fn path(self) -> &'static str {
@@ -82,6 +88,8 @@ impl Call {
             Call::Measure => "/v1/measure",
             Call::Zone => "/v1/zone",
             Call::Notify => "/v1/notify",
+            Call::Store => "/v1/store",
+            Call::Changed => "/v1/changed",
         }
     }
 
@@ -93,7 +101,10 @@ impl Call {
         let allowed = match call {
             Call::Join => true,
             Call::Follow | Call::Report | Call::Health | Call::Renew => caller.is_some(),
-            Call::Plugin | Call::Fill | Call::Invalidate => is(Role::Edge),
+            Call::Fill | Call::Invalidate => is(Role::Edge),
+            Call::Plugin => is(Role::Edge) || is(Role::Store),
+            Call::Store => [Role::Control, Role::Edge, Role::Shield, Role::Store].into_iter().any(is),
+            Call::Changed => is(Role::Store),
             Call::Relay => is(Role::Edge) || is(Role::Shield),
             Call::Measure | Call::Zone | Call::Notify => is(Role::Dns),
             Call::Explain | Call::Presence => is(Role::Control),
@@ -143,7 +154,7 @@ pub enum Explain {
     Site(SiteId),
     /// Answered with an explanation.
     Edge(ExplainRequest),
-    /// Answered with what the site's plugins have logged and counted on that edge.
+    /// Answered with what the site's plugins have logged and counted on that node.
     Plugins(SiteId),
 }
 

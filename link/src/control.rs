@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use futures_util::Stream;
 use parking_lot::Mutex;
+use selvedge_model::data::Changed;
 use selvedge_model::{Fleet, Host, Report, Role, Update};
 use selvedge_net::Body;
 use tokio::sync::Notify;
@@ -84,6 +85,11 @@ impl Control {
 
     pub async fn notify(&self, zone: &Host) -> Result<()> {
         timeout(SILENCE, self.current()?.post(Call::Notify, zone)).await?.map(drop)
+    }
+
+    /// Returns when the purges are durable.
+    pub async fn changed(&self, changed: &Changed) -> Result<()> {
+        timeout(SILENCE * 3, self.current()?.post(Call::Changed, changed)).await?.map(drop)
     }
 
     /// Uses a connection of its own, so that no purge waits behind it.

@@ -63,7 +63,8 @@ impl Peer {
 
 type Probed = (Arc<Peer>, AbortOnDropHandle<()>);
 
-/// A DNS node probes all edges. An edge probes the shields, and the other edges of its PoP.
+/// A DNS node probes all edges. An edge probes the shields, and the other edges of its PoP. Those that
+/// search probe the store nodes.
 pub struct Peers {
     me: Node,
     tls: LinkTls,
@@ -122,6 +123,7 @@ impl Peers {
         let own = Node { settings: fleet.nodes.get(&me.name).unwrap_or(me).settings.clone(), ..me.clone() };
         let wanted = fleet.nodes.values().filter(|node| node.name != me.name).chain([&own]).filter(|node| {
             (is(me, Role::Dns) && is(node, Role::Edge))
+                || ((is(me, Role::Edge) || is(me, Role::Control)) && is(node, Role::Store))
                 || (is(me, Role::Edge) && (is(node, Role::Shield) || (is(node, Role::Edge) && node.pop == me.pop)))
         });
         let mut probed = self.probed.lock();

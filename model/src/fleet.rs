@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
+use crate::data::{DataName, Dataset, Shape};
 use crate::dns::{Location, NetworkRule, Zone};
 use crate::item::Item;
 use crate::names::{Host, Invalid, Name, SiteId};
@@ -50,6 +51,9 @@ pub struct Settings {
     pub network_rules: Vec<NetworkRule>,
     /// How often one network gets the same large reply over UDP in a second, from one DNS node. 0 is no limit.
     pub dns_rate_limit: u32,
+    /// How long an object's old content is kept for those who are still reading it. An upload can be resumed for 24 times as long.
+    pub storage_grace_seconds: u32,
+    pub aggregation: Shape,
 }
 
 fn networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
@@ -71,6 +75,8 @@ impl Default for Settings {
             name_servers: Vec::new(),
             network_rules: Vec::new(),
             dns_rate_limit: 200,
+            storage_grace_seconds: 3600,
+            aggregation: Shape::Auto,
         }
     }
 }
@@ -91,8 +97,10 @@ impl Settings {
             return Err(Invalid("a platform_domain needs name_servers, of which there are up to 13".to_owned()));
         } else if self.preview_domain.as_str().len() > 180 {
             return Err(Invalid("preview_domain has up to 180 characters".to_owned()));
-        } else if self.node_certificate_seconds < 6 {
-            return Err(Invalid("node_certificate_seconds is at least 6".to_owned()));
+        } else if self.node_certificate_seconds < 6 || self.storage_grace_seconds == 0 {
+            return Err(Invalid(
+                "node_certificate_seconds is at least 6, and storage_grace_seconds at least 1".to_owned(),
+            ));
         }
         Ok(())
     }
@@ -242,6 +250,19 @@ impl Fleet {
 
     pub fn zone(&self, name: &str) -> Option<&Zone> {
         if let Item::Zone(zone) = &**self.items.get(&Item::zone_key(name))? { Some(zone) } else { None }
+    }
+
+    /// Deleted ones too.
+    pub fn datasets(&self) -> impl Iterator<Item = &Arc<Dataset>> {
+        self.items_under(Item::DATA).filter_map(Item::as_dataset)
+    }
+
+    pub fn datasets_of<'a>(&'a self, tenant: &Name) -> impl Iterator<Item = &'a Arc<Dataset>> + use<'a> {
+        self.items_under(&format!("{}{tenant}/", Item::DATA)).filter_map(Item::as_dataset)
+    }
+
+    pub fn dataset(&self, tenant: &Name, name: &DataName) -> Option<&Arc<Dataset>> {
+        self.items.get(&Item::dataset_key(tenant, name))?.as_dataset()
     }
 
     /// Of the PoPs of which some node has been given one.

@@ -1,9 +1,11 @@
 //! The parts of a fleet's configuration that are neither nodes nor sites. Each is set or removed whole, by its key.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::{DataName, Dataset};
 use crate::dns::Zone;
 use crate::names::{Digest, Host, Name, SiteId};
 use crate::node::{Role, Roles};
@@ -30,6 +32,7 @@ pub enum Item {
     },
     Tickets(TicketKeys),
     Zone(Zone),
+    Dataset(Arc<Dataset>),
 }
 
 /// One from a public authority, or one that was uploaded.
@@ -84,6 +87,7 @@ impl Item {
     pub const TENANTS: &str = "tenant/";
     pub const CHALLENGES: &str = "challenge/";
     pub const ZONES: &str = "zone/";
+    pub const DATA: &str = "data/";
     pub const TICKETS: &str = "tickets";
 
     pub fn tenant_key(tenant: &Name) -> String {
@@ -92,6 +96,10 @@ impl Item {
 
     pub fn zone_key(zone: &str) -> String {
         format!("{}{zone}", Self::ZONES)
+    }
+
+    pub fn dataset_key(tenant: &Name, DataName { kind, name }: &DataName) -> String {
+        format!("{}{tenant}/{kind}/{name}", Self::DATA)
     }
 
     pub fn revoked_key(key: Digest) -> String {
@@ -112,7 +120,13 @@ impl Item {
             Self::DnsChallenge { text, .. } => format!("{}dns/{text}", Self::CHALLENGES),
             Self::Tickets(_) => Self::TICKETS.to_owned(),
             Self::Zone(zone) => Self::zone_key(zone.name.as_str()),
+            Self::Dataset(it) if it.is_deleted => format!("{}{}/deleted/{:x}", Self::DATA, it.tenant, it.id),
+            Self::Dataset(it) => Self::dataset_key(&it.tenant, &it.data_name()),
         }
+    }
+
+    pub(crate) fn as_dataset(&self) -> Option<&Arc<Dataset>> {
+        if let Self::Dataset(dataset) = self { Some(dataset) } else { None }
     }
 
     pub fn secrets_mut(&mut self) -> Vec<&mut Secret> {
@@ -133,7 +147,8 @@ impl Item {
     pub fn is_for(&self, roles: &Roles) -> bool {
         match self {
             Self::Revoked(_) => true,
-            Self::Tenant(_) => roles.has(Role::Edge) || roles.has(Role::Shield) || roles.has(Role::Dns),
+            Self::Tenant(_) => roles.iter().any(|role| role != Role::Control),
+            Self::Dataset(_) => roles.iter().any(|role| role != Role::Dns),
             Self::Zone(_)
             | Self::DnsChallenge { .. }
             | Self::Certificate(Certificate { holder: Holder::NameServers, .. }) => roles.has(Role::Dns),

@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 pub mod api;
+pub mod data;
 pub mod dns;
 mod fault;
 mod fleet;

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::data::{Home, StoreReport};
 use crate::dns::Location;
 use crate::names::{Host, Invalid, Name, SiteId, written_as_text};
 use crate::rollout::TrialReport;
@@ -23,11 +24,12 @@ pub enum Role {
     Dns,
     Edge,
     Shield,
+    Store,
 }
-written_as_text!(Role, "One of control, dns, edge and shield.");
+written_as_text!(Role, "One of control, dns, edge, shield and store.");
 
 impl Role {
-    pub const ALL: [Role; 4] = [Role::Control, Role::Dns, Role::Edge, Role::Shield];
+    pub const ALL: [Role; 5] = [Role::Control, Role::Dns, Role::Edge, Role::Shield, Role::Store];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -35,6 +37,7 @@ impl Role {
             Role::Dns => "dns",
             Role::Edge => "edge",
             Role::Shield => "shield",
+            Role::Store => "store",
         }
     }
 }
@@ -109,6 +112,10 @@ pub struct Node {
     /// What the operator has set for it through the API.
     #[serde(default)]
     pub settings: NodeSettings,
+    /// A store node's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub home: Option<Home>,
 }
 
 impl Node {
@@ -208,6 +215,9 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(ignore)]
     pub transfer: BTreeMap<Name, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub store: Option<StoreReport>,
 }
 
 /// Over the last second or so.

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
+use crate::data::{Binding, Kind, bindings};
 use crate::fault::{Fault, within};
 use crate::names::{Digest, Invalid, Name, written_as_text};
 use crate::origin::Server;
@@ -66,9 +67,21 @@ pub struct PluginSpec {
     /// For a transform: the media types that it is run on. Without them, it is run on all.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "at_least_one")]
     pub types: Vec<MediaPattern>,
+    /// The data that it may use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "bindings")]
+    pub buckets: Vec<Binding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "bindings")]
+    pub tables: Vec<Binding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "bindings")]
+    pub indexes: Vec<Binding>,
 }
 
 impl PluginSpec {
+    pub fn bindings(&self) -> impl Iterator<Item = (Kind, &Binding)> {
+        let lists = [(Kind::Bucket, &self.buckets), (Kind::Table, &self.tables), (Kind::Index, &self.indexes)];
+        lists.into_iter().flat_map(|(kind, list)| list.iter().map(move |binding| (kind, binding)))
+    }
+
     /// `at` is its JSON pointer.
     pub(crate) fn check(&self, at: &str) -> Result<(), Fault> {
         within(at, "cpu_ms", self.cpu_ms, 1..=PluginLimits::MOST.cpu_ms)?;
@@ -78,6 +91,20 @@ impl PluginSpec {
         within(at, "log_kb", self.log_kb, 0..=PluginLimits::MOST.log_kb)?;
         within(at, "hosts", self.hosts.len(), 0..=100)?;
         within(at, "secrets", self.secrets.len(), 0..=100)?;
+        for (key, list) in [("buckets", &self.buckets), ("tables", &self.tables), ("indexes", &self.indexes)] {
+            within(at, key, list.len(), 0..=100)?;
+            for (index, binding) in list.iter().enumerate() {
+                let faults = [
+                    (list[..index].iter().any(|other| other.name == binding.name), "it is listed twice"),
+                    (binding.write && key == "indexes", "an index follows its source, and cannot be written to"),
+                    (binding.cache_seconds > 0 && key != "tables", "cache_seconds is for tables"),
+                ];
+                faults
+                    .into_iter()
+                    .find(|(applies, _)| *applies)
+                    .map_or(Ok(()), |(_, why)| Err(Fault::at(format!("{at}/{key}/{index}"), why)))?;
+            }
+        }
         within(at, "profile", self.profile.len(), 0..=16)
     }
 }

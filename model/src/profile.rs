@@ -7,8 +7,8 @@ use http::HeaderName;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::names::{Invalid, written_as_text};
-use crate::values::{Abbreviated, one_or_many};
+use crate::names::{Invalid, Name, written_as_text};
+use crate::values::{Abbreviated, ClientKey, one_or_many};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -17,13 +17,16 @@ pub struct ProfileField {
     /// The only values that plugins see, which bounds the cached copies. Any other counts as none.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
     pub values: Vec<String>,
+    /// For a field from a table: the cookie or header that has the key of the visitor's row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<ClientKey>,
 }
 
 impl Abbreviated for ProfileField {
     const EXPECTED: &str = "a fact in quotes, or a table with `from` and `values`";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
-        Ok(Self { from: text.parse()?, values: Vec::new() })
+        Ok(Self { from: text.parse()?, values: Vec::new(), key: None })
     }
 }
 
@@ -37,8 +40,10 @@ pub enum Fact {
     SaveData,
     Cookie(String),
     Header(HeaderName),
+    /// A table, and a column.
+    Cell(Name, String),
 }
-written_as_text!(Fact, "device, country, language, formats, save-data, cookie:NAME or header:NAME");
+written_as_text!(Fact, "device, country, language, formats, save-data, cookie:NAME, header:NAME or table:NAME/COLUMN");
 
 impl Fact {
     /// Every site has a field for each of these, under this name.
@@ -60,10 +65,15 @@ impl FromStr for Fact {
             (kind, "") => Self::BUILT_IN.into_iter().find(|(known, _)| *known == kind).map(|(_, fact)| fact),
             ("cookie", name) => Some(Self::Cookie(name.to_owned())),
             ("header", name) => name.parse().ok().map(Self::Header),
+            ("table", cell) => cell
+                .split_once('/')
+                .and_then(|(table, column)| Some(Self::Cell(table.parse().ok()?, column.to_owned()))),
             _ => None,
         };
         let known = Self::BUILT_IN.map(|(name, _)| name).join(", ");
-        fact.ok_or_else(|| Invalid(format!("{text:?} is not one of {known}, cookie:NAME and header:NAME")))
+        fact.ok_or_else(|| {
+            Invalid(format!("{text:?} is not one of {known}, cookie:NAME, header:NAME and table:NAME/COLUMN"))
+        })
     }
 }
 
@@ -72,6 +82,7 @@ impl fmt::Display for Fact {
         match self {
             Self::Cookie(name) => write!(f, "cookie:{name}"),
             Self::Header(name) => write!(f, "header:{name}"),
+            Self::Cell(table, column) => write!(f, "table:{table}/{column}"),
             own => Self::BUILT_IN.iter().filter(|(_, fact)| fact == own).try_for_each(|(name, _)| name.fmt(f)),
         }
     }

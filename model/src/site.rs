@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
+use crate::data::{BucketRoute, DataName, Kind, bucket_route};
 use crate::fault::{Fault, within};
 use crate::names::{Host, Name, SiteId};
 use crate::origin::{Balance, OriginSpec, Server};
@@ -14,7 +15,7 @@ use crate::profile::{Fact, ProfileField};
 use crate::rollout::Branch;
 use crate::rule::Rule;
 use crate::toml_file::suggest;
-use crate::values::{Abbreviated, Either, Label, Secret};
+use crate::values::{Abbreviated, ClientKey, Either, Label, Secret, is_default};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,9 +50,12 @@ pub struct SiteSpec {
 #[serde(deny_unknown_fields)]
 pub struct RouteSpec {
     pub path: PathPattern,
-    /// The origin that answers. A route has this, a handler or an aggregator.
+    /// The origin that answers. A route has this, a bucket, a handler or an aggregator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Name>,
+    /// The bucket whose objects answer.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "bucket_route")]
+    pub bucket: Option<BucketRoute>,
     /// The plugin that answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handler: Option<Name>,
@@ -76,16 +80,18 @@ fn profile_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Producer<'a> {
     Origin(&'a Name, &'a OriginSpec),
+    Bucket(&'a BucketRoute),
     Handler(&'a Name, &'a PluginSpec),
     Aggregator(&'a Name, &'a PluginSpec),
 }
 
-/// Servers outside the fleet.
+/// What a cache fills from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination<'a> {
     Origin(&'a Name),
     /// One of a plugin's `hosts`.
     Listed(&'a Server),
+    Bucket(&'a BucketRoute),
 }
 
 fn find<'a, T>(named: &'a BTreeMap<Name, T>, table: &str, name: &Name, pointer: String) -> Result<&'a T, Fault> {
@@ -137,6 +143,11 @@ impl SiteSpec {
         }
         for (name, field) in &self.profile {
             within(&format!("/profile/{name}"), "values", field.values.len(), 0..=500)?;
+            if matches!(field.from, Fact::Cell(..)) != field.key.as_ref().is_some_and(|key| *key != ClientKey::Address)
+            {
+                let message = "a field from a table, and no other, has a `key`: \"cookie:NAME\" or \"header:NAME\"";
+                return Err(Fault::at(format!("/profile/{name}"), message));
+            }
         }
         for (index, rule) in self.rules.iter().enumerate() {
             rule.check(&format!("/rules/{index}"), &self.hosts)?;
@@ -164,6 +175,17 @@ impl SiteSpec {
         self.hosts.iter().enumerate().map(|(at, host)| (format!("/hosts/{at}"), host)).chain(of_origins)
     }
 
+    /// The data that its responses may be made from.
+    pub fn bound(&self) -> BTreeSet<DataName> {
+        let routed = self.routes.iter().filter_map(|route| Some(Kind::Bucket.named(&route.bucket.as_ref()?.name)));
+        let listed =
+            self.plugins.values().flat_map(PluginSpec::bindings).map(|(kind, binding)| kind.named(&binding.name));
+        let profiled = self.profile.values().filter_map(|field| {
+            if let Fact::Cell(table, _) = &field.from { Some(Kind::Table.named(table)) } else { None }
+        });
+        routed.chain(listed).chain(profiled).collect()
+    }
+
     pub fn has_the_names_of(&self, other: &Self) -> bool {
         self.claimed().eq(other.claimed())
     }
@@ -189,14 +211,19 @@ impl SiteSpec {
     pub fn producer(&self, route: usize) -> Result<Producer<'_>, Fault> {
         let at = |key| format!("/routes/{route}/{key}");
         let plugin = |name, key| find(&self.plugins, "plugins", name, at(key));
+        let bucket = self.routes.get(route).and_then(|route| route.bucket.as_ref());
         match self.routes.get(route).map(|route| (&route.origin, &route.handler, &route.aggregator)) {
+            Some((None, None, None)) if let Some(bucket) = bucket => Ok(Producer::Bucket(bucket)),
+            Some(_) if bucket.is_some() => {
+                Err(Fault::at(at("bucket"), "a route with a bucket has no origin, handler or aggregator"))
+            }
             Some((Some(name), None, None)) => {
                 Ok(Producer::Origin(name, find(&self.origins, "origins", name, at("origin"))?))
             }
             Some((None, Some(name), None)) => Ok(Producer::Handler(name, plugin(name, "handler")?)),
             Some((None, None, Some(name))) => Ok(Producer::Aggregator(name, plugin(name, "aggregator")?)),
             None | Some((None, None, None)) => Err(Fault::at(at("path"), "nothing answers this route")
-                .help("add `origin = \"NAME\"`, `handler = \"NAME\"` or `aggregator = \"NAME\"`")),
+                .help("add `origin = \"NAME\"`, `bucket = \"NAME\"`, `handler = \"NAME\"` or `aggregator = \"NAME\"`")),
             Some((_, handler, _)) => {
                 let key = if handler.is_some() { "handler" } else { "aggregator" };
                 Err(Fault::at(at(key), "a route has only one of an origin, a handler and an aggregator")
@@ -208,7 +235,9 @@ impl SiteSpec {
     /// All that the site fetches from, in an order that nodes agree on. Each route comes first, with `None` if a
     /// plugin answers it, and then what plugins may reach.
     pub fn destinations(&self) -> Vec<Option<Destination<'_>>> {
-        let routed = self.routes.iter().map(|route| route.origin.as_ref().map(Destination::Origin));
+        let routed = self.routes.iter().map(|route| {
+            route.origin.as_ref().map(Destination::Origin).or(route.bucket.as_ref().map(Destination::Bucket))
+        });
         let origins = self.origins.keys().filter(|_| !self.plugins.is_empty()).map(Destination::Origin);
         let hosts = self.plugins.values().flat_map(|plugin| &plugin.hosts);
         let listed: BTreeSet<_> = hosts.map(|host| &host.0).collect();
@@ -236,6 +265,9 @@ pub struct SiteVersion {
     /// For each origin, the version that last replaced all its servers or changed its `host`. It is part of the cache key, so adding or
     /// removing a server keeps the cache, and moving to other servers starts a new one.
     pub origins_since: BTreeMap<Name, u64>,
+    /// The version that last bound data that the one before had not, and so had no purges for. It is part of the cache key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data_since: u64,
     pub spec: SiteSpec,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made: Option<Made>,
@@ -257,7 +289,7 @@ pub struct Made {
 impl SiteVersion {
     pub fn first(tenant: Name, epoch: u64, spec: SiteSpec) -> Self {
         let origins_since = spec.origins.keys().map(|name| (name.clone(), 1)).collect();
-        Self { tenant, number: 1, epoch, origins_since, spec, made: None, branch: None }
+        Self { tenant, number: 1, epoch, origins_since, data_since: 0, spec, made: None, branch: None }
     }
 
     /// `number` is above those of all versions so far.
@@ -270,7 +302,17 @@ impl SiteVersion {
         };
         let origins_since =
             spec.origins.iter().map(|(name, new)| (name.clone(), *since(name, new).unwrap_or(&number))).collect();
-        Self { tenant: self.tenant.clone(), number, epoch: self.epoch, origins_since, spec, made: None, branch: None }
+        let data_since = if spec.bound().is_subset(&self.spec.bound()) { self.data_since } else { number };
+        Self {
+            tenant: self.tenant.clone(),
+            number,
+            epoch: self.epoch,
+            origins_since,
+            data_since,
+            spec,
+            made: None,
+            branch: None,
+        }
     }
 
     /// For the API, and for nodes that have no use for them.

@@ -21,6 +21,9 @@ pub struct Tenant {
     pub settings: TenantSettings,
     /// It has used up this month's transfer.
     pub exhausted: bool,
+    /// Its buckets and tables have reached their quota.
+    #[serde(default)]
+    pub is_full: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -51,6 +54,10 @@ pub struct Quotas {
     pub zones: Option<u32>,
     /// In each of its zones.
     pub zone_records: Option<u32>,
+    /// In its buckets and tables, in MiB.
+    pub data_mb: Option<u32>,
+    /// Its buckets, tablets and replicas of shards.
+    pub partitions: Option<u32>,
 }
 
 impl Quotas {
@@ -64,6 +71,8 @@ impl Quotas {
         purges_per_minute: Some(600),
         zones: Some(100),
         zone_records: Some(100_000),
+        data_mb: Some(10_240),
+        partitions: Some(64),
     };
 }
 
@@ -71,7 +80,7 @@ impl Tenant {
     /// The operator's own, which has no record and no limits.
     pub fn operator() -> Self {
         let (domains, settings) = Default::default();
-        Self { name: Name::operator(), id: 0, domains, settings, exhausted: false }
+        Self { name: Name::operator(), id: 0, domains, settings, exhausted: false, is_full: false }
     }
 
     /// The name and the text of the TXT record by which it shows that it controls `domain`.

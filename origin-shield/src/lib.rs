@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use selvedge_cache::{Cache, Marks};
 use selvedge_link::{Directory, Downloads, LinkTls, Peers, Subscriber, Switch};
 use selvedge_model::{Deployment, Fleet, Purge, Report, SiteId};
+use selvedge_store_client::Stores;
 use selvedge_upstream::{Guard, Outside};
 use tokio::task::JoinSet;
 
@@ -32,6 +33,7 @@ pub use site::Upstreams;
 /// What the edge and shield roles of one node share.
 pub struct Tiers {
     pub cache: Arc<Cache>,
+    stores: Arc<Stores>,
     outside: Arc<Outside>,
     parents: Arc<parents::Parents>,
     /// The versions that are in service.
@@ -55,10 +57,12 @@ impl Tiers {
         name_servers: Vec<std::net::SocketAddr>,
         peers: Arc<Peers>,
         tls: LinkTls,
+        stores: Arc<Stores>,
     ) -> Arc<Self> {
         let (outside, parents) = (Outside::new(name_servers), Arc::new(parents::Parents::new(peers, tls)));
         Arc::new(Self {
             cache,
+            stores,
             outside,
             parents,
             sites: Arc::default(),

@@ -1,4 +1,4 @@
-//! A route whose content comes from an origin, by way of the caches above this one.
+//! A route whose content comes from an origin or a bucket, by way of the caches above this one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use selvedge_link::Health;
 use selvedge_link::calls::{Call, SILENCE};
 use selvedge_model::{Position, SiteVersion};
 use selvedge_net::{Body, Refusal, Response, Trace};
+use selvedge_store_client::BucketSource;
 
 use crate::parents::{Parent, Parents};
 use crate::relay::Reach;
@@ -28,10 +29,16 @@ pub struct OriginRoute {
     pub scope: Arc<Scope>,
     pub(crate) site: Arc<SiteVersion>,
     pub(crate) index: usize,
-    pub(crate) origin: Arc<Reach>,
-    pub(crate) backup: Option<Arc<Reach>>,
+    pub(crate) end: End,
     pub(crate) parents: Arc<Parents>,
     pub(crate) invalidating: Arc<Invalidating>,
+}
+
+#[derive(Clone)]
+pub(crate) enum End {
+    /// With its backup.
+    Origin(Arc<Reach>, Option<Arc<Reach>>),
+    Bucket(Arc<BucketSource>),
 }
 
 impl OriginRoute {
@@ -70,7 +77,8 @@ impl OriginRoute {
     async fn ask(&self, parent: &Parent, fill: Fill, request: &Parts) -> Option<Result<Response, Refusal>> {
         let asking = async {
             let response = parent.channel().send(wire::wrap(Call::Fill, fill, request, Body::empty())?).await.ok()?;
-            wire::receive(request, response, self.origin.patience()).await
+            let patience = if let End::Origin(origin, _) = &self.end { origin.patience() } else { SILENCE * 40 };
+            wire::receive(request, response, patience).await
         };
         tokio::select! {
             outcome = asking => outcome,
@@ -128,9 +136,13 @@ impl OriginRoute {
     }
 
     async fn directly(&self, request: &Parts, body: Body) -> Result<Response, Refusal> {
-        let Some(backup) = &self.backup else { return self.origin.send(request, body).await.0 };
-        let body = if self.origin.origin.is_healthy() || !backup.origin.is_healthy() {
-            match self.origin.send(request, body).await {
+        let (origin, backup) = match &self.end {
+            End::Origin(origin, None) => return origin.send(request, body).await.0,
+            End::Origin(origin, Some(backup)) => (origin, backup),
+            End::Bucket(bucket) => return bucket.fetch(request, body, None).await,
+        };
+        let body = if origin.origin.is_healthy() || !backup.origin.is_healthy() {
+            match origin.send(request, body).await {
                 (_, Some(body)) => body,
                 (outcome, None) => return outcome,
             }

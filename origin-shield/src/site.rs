@@ -6,12 +6,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use selvedge_cache::{Marks, Policy, Scope};
 use selvedge_model::{Destination, OriginSpec, SiteVersion};
+use selvedge_store_client::BucketSource;
 use selvedge_upstream::Origin;
 use tokio::task::JoinSet;
 
 use crate::Tiers;
 use crate::relay::Reach;
-use crate::route::OriginRoute;
+use crate::route::{End, OriginRoute};
 
 pub struct Upstreams {
     pub version: Arc<SiteVersion>,
@@ -41,6 +42,7 @@ impl Tiers {
                         (name.to_string(), version.spec.origins.get(name).cloned().context("an origin is missing")?)
                     }
                     Destination::Listed(server) => (server.to_string(), OriginSpec::of(server)),
+                    Destination::Bucket(_) => anyhow::bail!("a bucket is no origin"),
                 };
                 let known = [Some(&upstreams), running.as_ref().map(|running| &***running)].into_iter().flatten();
                 let reach = match known.filter_map(|site| site.origins.get(&label)).find(|old| old.origin.spec == spec)
@@ -58,10 +60,20 @@ impl Tiers {
                 upstreams.routes.push(None);
                 continue;
             };
-            let origin = reach(destination)?;
-            let backup = origin.origin.spec.backup.as_ref().map(|name| reach(Destination::Origin(name))).transpose()?;
+            let end = if let Destination::Bucket(route) = destination {
+                End::Bucket(Arc::new(BucketSource {
+                    stores: self.stores.clone(),
+                    tenant: id.tenant.clone(),
+                    route: route.clone(),
+                }))
+            } else {
+                let origin = reach(destination)?;
+                let backup =
+                    origin.origin.spec.backup.as_ref().map(|name| reach(Destination::Origin(name))).transpose()?;
+                End::Origin(origin, backup)
+            };
             let (scope, site, parents) = (upstreams.scope(destination), version.clone(), self.parents.clone());
-            let route = OriginRoute { scope, site, index, origin, backup, parents, invalidating: Arc::default() };
+            let route = OriginRoute { scope, site, index, end, parents, invalidating: Arc::default() };
             upstreams.routes.push(Some(Arc::new(route)));
         }
         let upstreams = Arc::new(upstreams);
@@ -86,6 +98,7 @@ impl Upstreams {
                 format!("origin {name} {}", self.version.origins_since.get(name).unwrap_or(&0))
             }
             Destination::Listed(server) => format!("host {server}"),
+            Destination::Bucket(route) => format!("bucket {} {}", serde_json::json!(route), self.version.data_since),
         };
         Arc::new(Scope::new(&self.version, &producer, self.marks.clone()))
     }

@@ -9,6 +9,7 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use http::Method;
 use http_body_util::BodyExt;
 use selvedge_model::api::LogLevel;
+use selvedge_model::data::{needed, quality};
 use selvedge_net::{Request, Response, fields};
 use tokio::time::{Instant, sleep_until};
 use url::{Position, Url};
@@ -17,6 +18,7 @@ use wasmtime::component::InstancePre;
 use crate::bindings::exports::selvedge::plugin::aggregator::{Answer, Coverage, Gathering, Part, Source};
 use crate::guest::Guest;
 use crate::heads::{header_map, respond};
+use crate::partitions::kind_of;
 use crate::plugin::{Instance, Instantiated};
 use crate::program::{Export, Signature};
 use crate::{Failure, Plugin, Surroundings, Unfit};
@@ -43,8 +45,8 @@ step!(Finish, "finish", (Vec<u8>, Option<Vec<u8>>, Coverage), Answer);
 
 pub(crate) struct Steps {
     plan: Export<Plan>,
-    map: Export<Map>,
-    reduce: Export<Reduce>,
+    pub map: Export<Map>,
+    pub reduce: Export<Reduce>,
     finish: Export<Finish>,
 }
 
@@ -58,7 +60,11 @@ impl Steps {
     }
 }
 
-async fn call<S>(export: &Export<S>, instance: &mut Instantiated, arguments: S::Params) -> Result<S::Results, Failure>
+pub(crate) async fn call<S>(
+    export: &Export<S>,
+    instance: &mut Instantiated,
+    arguments: S::Params,
+) -> Result<S::Results, Failure>
 where
     S: Signature<Params: Send + Sync, Results: Send + Sync + 'static>,
 {
@@ -79,9 +85,11 @@ enum Arrival {
     Failed(Option<String>),
 }
 
-/// How many of `sources` must contribute. A tenth is not exact in binary, so a hair less than the share will do.
-fn needed(quality: f64, sources: usize) -> usize {
-    (quality * sources as f64 - 1e-9).ceil() as usize
+/// What has come of a plan.
+pub(crate) struct Collected {
+    pub total: Option<Vec<u8>>,
+    pub sources: usize,
+    pub contributed: Vec<u32>,
 }
 
 impl Plugin {
@@ -99,39 +107,57 @@ impl Plugin {
         around: Arc<dyn Surroundings>,
         slot: &mut Option<Instance>,
     ) -> Result<Aggregated, Failure> {
-        let (began, steps) = (Instant::now(), self.program.aggregate.as_ref().ok_or(Failure::NoResponse)?);
+        let (began, steps) = (Instant::now(), self.steps()?);
         let (instance, respond) = (self.instance(slot, Some(around)).await?, |it| respond(it, MAX_BODY_BYTES));
-        let plan = match call(&steps.plan, instance, (url.to_owned(),)).await?.0 {
+        let mut plan = match call(&steps.plan, instance, (url.to_owned(),)).await?.0 {
             Ok(plan) => plan,
             Err(answer) => {
                 return Ok(Aggregated { response: respond(answer).ok_or(Failure::NoResponse)?, is_partial: false });
             }
         };
-        let (count, most) = (plan.sources.len(), self.setup.spec.subrequests.min(self.setup.limits().subrequests));
         if !(0.0..=1.0).contains(&plan.quality) {
             return Err(Failure::Reported(format!(
                 "its plan has the quality {}, which is not from 0 to 1",
                 plan.quality
             )));
-        } else if count > most as usize {
+        }
+        let deadline = began + Duration::from_millis(plan.deadline_ms.into());
+        let Collected { total, sources, contributed } =
+            match plan.sources.iter().find_map(|source| kind_of(&source.url)) {
+                Some(kind) => self.over_partitions(instance, kind, &plan, deadline).await?,
+                None => self.over_http(instance, url, &mut plan, deadline).await?,
+            };
+        let (share, is_partial) = (quality(contributed.len(), sources), contributed.len() < sources);
+        let arguments = (plan.query, total, Coverage { sources: sources as u32, contributed });
+        let mut response = respond(call(&steps.finish, instance, arguments).await?.0).ok_or(Failure::NoResponse)?;
+        fields::set(response.headers_mut(), fields::QUALITY, share.to_string().try_into().ok());
+        Ok(Aggregated { response, is_partial })
+    }
+
+    pub(crate) fn steps(&self) -> Result<&Steps, Failure> {
+        self.program.aggregate.as_ref().ok_or(Failure::NoResponse)
+    }
+
+    async fn over_http(
+        &self,
+        instance: &mut Instantiated,
+        url: &str,
+        plan: &mut Gathering,
+        deadline: Instant,
+    ) -> Result<Collected, Failure> {
+        let (count, most) = (plan.sources.len(), self.setup.spec.subrequests.min(self.setup.limits().subrequests));
+        if count > most as usize {
             return Err(Failure::Reported(format!("its plan has {count} sources, and its `subrequests` is {most}")));
         }
         let mut arrivals = SelectAll::new();
-        for (index, source) in plan.sources.into_iter().enumerate() {
+        for (index, source) in plan.sources.drain(..).enumerate() {
             let invalid = || Failure::Reported(format!("source {index} of its plan has no valid URL or headers"));
             let fetching = instance.store.data_mut().call.fetch(request(url, source).ok_or_else(invalid)?);
             arrivals.push(arrive(fetching.map(Result::ok)).map(move |arrival| (index, arrival)).boxed());
         }
-        let deadline = began + Duration::from_millis(plan.deadline_ms.into());
-        let gather = Gather { steps, query: &plan.query, needed: needed(plan.quality, count), deadline };
+        let gather = Gather { steps: self.steps()?, query: &plan.query, needed: needed(plan.quality, count), deadline };
         let (total, contributed) = gather.run(instance, arrivals).await?;
-
-        let (thousandths, is_partial) = ((contributed.len() * 1000).checked_div(count), contributed.len() < count);
-        let arguments = (plan.query, total, Coverage { sources: count as u32, contributed });
-        let mut response = respond(call(&steps.finish, instance, arguments).await?.0).ok_or(Failure::NoResponse)?;
-        let share = thousandths.unwrap_or(1000) as f64 / 1000.0;
-        fields::set(response.headers_mut(), fields::QUALITY, share.to_string().try_into().ok());
-        Ok(Aggregated { response, is_partial })
+        Ok(Collected { total, sources: count, contributed })
     }
 }
 

@@ -78,6 +78,7 @@ impl Runtime {
             wasmtime_wasi_http::p3::add_to_linker(&mut linker)?;
         }
         Aggregates::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+        crate::keyvalue::Imports::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         // Streams again, in a form that needs no WASI context: most handlers then never make one.
         linker.allow_shadowing(true);
         wasmtime_wasi_io::add_to_linker_async(&mut linker)?;

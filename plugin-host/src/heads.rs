@@ -25,6 +25,8 @@ pub struct Visit {
     pub client: IpAddr,
     /// What rules and filters have put into the cache key besides the URL.
     pub keyed: Vec<u8>,
+    /// The values of the profile fields that come from tables.
+    pub looked_up: Vec<(selvedge_model::Name, String)>,
 }
 
 impl Visit {
@@ -61,7 +63,14 @@ impl Default for Heads {
     fn default() -> Self {
         let (head, ()) = http::Request::new(()).into_parts();
         let authority = HeaderValue::from_static("");
-        let visit = Visit { head, authority, https: false, client: Ipv4Addr::UNSPECIFIED.into(), keyed: Vec::new() };
+        let visit = Visit {
+            head,
+            authority,
+            https: false,
+            client: Ipv4Addr::UNSPECIFIED.into(),
+            keyed: Vec::new(),
+            looked_up: Vec::new(),
+        };
         Self {
             visit,
             answered: false,

@@ -6,6 +6,7 @@
 mod aggregator;
 mod artifact;
 mod compiler;
+mod data;
 mod engine;
 mod failure;
 mod filter;
@@ -14,10 +15,12 @@ mod handler;
 mod heads;
 mod host;
 mod journal;
+mod keyvalue;
 mod log;
 mod meter;
 mod outgoing;
 mod output;
+mod partitions;
 mod plugin;
 mod program;
 mod services;
@@ -42,6 +45,9 @@ mod bindings {
         imports: {
             "selvedge:plugin/streams.[method]body.read": async | trappable,
             "selvedge:plugin/streams.[method]body.write": async | trappable,
+            "selvedge:plugin/tables": async,
+            "selvedge:plugin/objects": async,
+            "selvedge:plugin/search": async,
         },
     });
 }

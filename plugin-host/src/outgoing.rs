@@ -19,10 +19,15 @@ fn is_forbidden(name: &HeaderName) -> bool {
 }
 
 impl Call {
+    /// Says whether the call had one left.
+    pub fn take_subrequest(&mut self) -> bool {
+        self.subrequests = self.subrequests.saturating_add(1);
+        self.subrequests <= self.setup.spec.subrequests.min(self.setup.limits().subrequests)
+    }
+
     /// It runs in a task of its own: a plugin that answers it must not wait for its turn inside this one's.
     pub fn fetch(&mut self, request: Request) -> impl Future<Output = Result<Response, FetchError>> + use<> {
-        self.subrequests += 1;
-        let is_allowed = self.subrequests <= self.setup.spec.subrequests.min(self.setup.limits().subrequests);
+        let is_allowed = self.take_subrequest();
         // Neither the path nor a user's name, which may hold secrets.
         let (uri, pen) = (request.uri(), self.pen().clone());
         let port = uri.port().map(|port| format!(":{port}")).unwrap_or_default();

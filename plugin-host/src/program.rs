@@ -33,6 +33,15 @@ pub enum Unfit {
     Host(String),
 }
 
+const AROUND: [&str; 6] = [
+    "selvedge:plugin/client",
+    "selvedge:plugin/profile",
+    "selvedge:plugin/tables",
+    "selvedge:plugin/objects",
+    "selvedge:plugin/search",
+    "wasi:keyvalue/",
+];
+
 pub struct Program {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) linked: InstancePre<Guest>,
@@ -44,7 +53,7 @@ pub struct Program {
     pub(crate) aggregate: Option<Steps>,
     /// Whether it can send requests of its own.
     pub fetches: bool,
-    /// Whether it can do that, or ask about its visitor.
+    /// Whether it can do that, ask about its visitor, or use data.
     pub looks_around: bool,
 }
 
@@ -92,7 +101,7 @@ impl Program {
             on_request: Export::find(&linked)?,
             on_response: Export::find(&linked)?,
             transform: Export::find(&linked)?,
-            looks_around: fetches || imports(&["selvedge:plugin/client", "selvedge:plugin/profile"]),
+            looks_around: fetches || imports(&AROUND),
             aggregate,
             fetches,
             linked,

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use selvedge_model::api::LogLevel;
+use selvedge_model::data::{DataName, Row, Subject};
 use selvedge_net::{Refusal, Request, Response, Trace};
+use selvedge_store_client::{Handle, Outcome};
 
 pub use crate::bindings::selvedge::plugin::client::Facts as ClientFacts;
 use crate::bindings::selvedge::plugin::{client, config, counters, log, profile, secrets};
@@ -20,6 +22,22 @@ pub trait Surroundings: Send + Sync {
     fn client(&self) -> Option<ClientFacts>;
 
     fn trace(&self) -> Option<&Trace>;
+
+    /// One of the tenant's.
+    fn open(&self, name: &DataName) -> Outcome<Handle>;
+
+    /// The output is made from these, of which the share `quality` could be had.
+    fn depends_on(&self, name: &DataName, subjects: &[Subject], quality: f64);
+
+    /// They may be up to so many seconds old, unless they have been purged.
+    fn rows<'a>(
+        &'a self,
+        table: &'a Handle,
+        keys: Vec<String>,
+        seconds: u32,
+    ) -> BoxFuture<'a, Outcome<Vec<Option<Row>>>>;
+
+    fn forget_rows(&self, table: &Handle, keys: Vec<String>);
 }
 
 /// A program that does not [look around](crate::Program::looks_around) needs none, unless its request is traced.

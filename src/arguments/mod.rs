@@ -1,6 +1,7 @@
 //! The command line. The comments here are its help.
 
 mod access;
+mod data;
 mod dns;
 mod fleet;
 mod sites;
@@ -12,6 +13,7 @@ use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use selvedge_model::Name;
 
 pub use self::access::*;
+pub use self::data::*;
 pub use self::dns::*;
 pub use self::fleet::*;
 pub use self::sites::*;
@@ -155,6 +157,28 @@ pub enum ClientCommand {
     /// List, show, check and delete sites
     #[command(subcommand)]
     Site(SiteCommand),
+    /// Make a bucket the same as a folder, in one step; only what has changed is sent
+    Sync(SyncArguments),
+    /// Make, list and delete buckets
+    #[command(subcommand)]
+    Bucket(BucketCommand),
+    /// Read and write a bucket's objects
+    #[command(subcommand)]
+    Object(ObjectCommand),
+    /// Keep a bucket as it is
+    #[command(subcommand)]
+    Snapshot(SnapshotCommand),
+    /// Make, import, export and delete tables
+    #[command(subcommand)]
+    Table(TableCommand),
+    /// Read and change a table's rows
+    #[command(subcommand)]
+    Row(RowCommand),
+    /// Make, list and delete search indexes
+    #[command(subcommand)]
+    Index(IndexCommand),
+    /// Search an index
+    Search(SearchArguments),
     /// Host, import, transfer and sign DNS zones
     #[command(subcommand)]
     Zone(ZoneCommand),

@@ -69,12 +69,13 @@ impl Client {
                     None => self.api.get::<Whoami>("whoami").await?.token.tenant,
                 };
                 let status: TenantStatus = self.api.get(format_args!("tenants/{name}")).await?;
-                let TenantStatus { tenant, sites, plugins, storage_bytes, transfer_bytes } = &status;
-                let [stored, sent] = [storage_bytes, transfer_bytes].map(|bytes| *bytes as f64 / f64::from(1 << 20));
+                let TenantStatus { tenant, sites, plugins, storage_bytes, data_bytes, transfer_bytes } = &status;
+                let [stored, data, sent] =
+                    [storage_bytes, data_bytes, transfer_bytes].map(|bytes| *bytes as f64 / f64::from(1 << 20));
                 self.out.show(&status, || {
                     say(format!("{name} is {}. Domains: {}", state(tenant), list(&tenant.domains)));
                     say(format!(
-                        "Sites: {sites}. Plugins: {plugins}. Stored: {stored:.1} MiB. Sent this month: {sent:.1} MiB.\n"
+                        "Sites: {sites}. Plugins: {plugins}. Stored: {stored:.1} MiB. Data: {data:.1} MiB. Sent this month: {sent:.1} MiB.\n"
                     ));
                     say_settings(&tenant.settings);
                 })

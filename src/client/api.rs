@@ -1,6 +1,7 @@
 //! Calls to the control plane's API. Each goes on to another control node when one fails, and takes effect once.
 
 use std::fmt;
+use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -58,6 +59,12 @@ impl Refused {
     pub fn is(error: &anyhow::Error, status: StatusCode) -> bool {
         error.downcast_ref::<Self>().is_some_and(|refused| refused.0.status == status)
     }
+}
+
+/// Of the parameters that have a value.
+pub fn query<const N: usize>(parameters: [(&str, Option<String>); N]) -> String {
+    let given = parameters.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
 }
 
 fn is_local(url: &str) -> bool {
@@ -171,6 +178,25 @@ impl Call<'_> {
 
     pub fn json(self, body: &impl Serialize) -> Result<Self> {
         Self { body: serde_json::to_vec(body)?.into(), ..self }.header(CONTENT_TYPE, "application/json")
+    }
+
+    pub fn bytes(self, body: Bytes) -> Self {
+        Self { body, ..self }
+    }
+
+    /// Writes the answer to standard output as it comes. A reader that has gone away is no failure.
+    pub async fn print(self) -> Result<()> {
+        let mut response = self.run(async |response| Ok(response)).await?;
+        let mut out = std::io::stdout().lock();
+        while let Some(piece) =
+            response.chunk().await.context("the answer has broken off, so the output is not whole")?
+        {
+            match out.write_all(&piece).and_then(|()| out.flush()) {
+                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
+                written => written.context("cannot write the output")?,
+            }
+        }
+        Ok(())
     }
 
     pub fn upload(mut self, body: Bytes, progress: ProgressBar) -> Self {

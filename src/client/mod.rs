@@ -5,12 +5,16 @@ mod activity;
 mod api;
 mod backup;
 mod certificates;
+mod datasets;
 mod fleet;
+mod objects;
 mod output;
 mod patch;
 mod releases;
 mod site_file;
 mod sites;
+mod sync;
+mod tables;
 mod zones;
 
 use anyhow::Result;
@@ -51,6 +55,14 @@ pub async fn run(command: ClientCommand, globals: &Globals) -> Result<()> {
         ClientCommand::Site(command) => client()?.site(command).await,
         ClientCommand::Certificate(command) => client()?.certificate(command).await,
         ClientCommand::Acme(command) => client()?.acme(command).await,
+        ClientCommand::Sync(arguments) => client()?.sync(arguments).await,
+        ClientCommand::Bucket(command) => client()?.bucket(command).await,
+        ClientCommand::Object(command) => client()?.object(command).await,
+        ClientCommand::Snapshot(command) => client()?.snapshot(command).await,
+        ClientCommand::Table(command) => client()?.table(command).await,
+        ClientCommand::Row(command) => client()?.row(command).await,
+        ClientCommand::Index(command) => client()?.index(command).await,
+        ClientCommand::Search(arguments) => client()?.search(arguments).await,
         ClientCommand::Zone(command) => client()?.zone(command).await,
         ClientCommand::Record(command) => client()?.record(command).await,
         ClientCommand::Dns(command) => client()?.dns(command).await,

@@ -13,7 +13,7 @@ use selvedge_model::dns::{TransferKey, ZoneSettings};
 use selvedge_model::values::Secret;
 
 use super::Client;
-use super::api::{Call, Refused};
+use super::api::{Call, Refused, query};
 use super::output::{count, list, progress, text, time};
 use super::patch::{patch, say_settings};
 use crate::arguments::{DnsCommand, KeyCommand, RecordArguments, RecordCommand, Strictness, ZoneCommand};
@@ -176,8 +176,7 @@ impl Client {
         };
         let (zone, change) = match command {
             RecordCommand::List { zone, name, kind } => {
-                let only = [("name", name), ("type", kind)].into_iter().filter_map(|(key, value)| Some((key, value?)));
-                let only = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(only).finish();
+                let only = query([("name", name), ("type", kind)]);
                 let row = |it: &DnsRecord| [it.name.clone(), text(it.ttl), it.r#type.clone(), it.data.clone()];
                 return self.out.table(
                     &self.api.list(format_args!("zones/{zone}/records?{only}"), usize::MAX).await?,

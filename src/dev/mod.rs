@@ -1,32 +1,26 @@
-//! `selvedge dev`: the production roles in one process, with a demo origin and a site in front of it.
+//! `selvedge dev`: the production roles in one process, with a demo site or one that is being worked on.
 
+mod demo;
 mod watch;
 
-use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::Result;
-use http::HeaderValue;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use selvedge_link::storage;
 use selvedge_model::Role;
 use selvedge_model::values::Network;
-use selvedge_net::{Drain, Interim, Listener, Request, Response, Service, Workers};
 use selvedge_plugin_host::Backtraces;
 
+pub use self::demo::DEMO_ORIGIN;
+use self::demo::{site_path, start_origin};
 use self::watch::Watch;
 use crate::arguments::{DEV_DIR, DevArguments};
 use crate::client::{Api, SiteFile};
 use crate::credentials::Credentials;
-use crate::diagnostic::{self, TextFile, word};
+use crate::diagnostic::{TextFile, word};
 use crate::node::{self, ServeArguments};
 
 const PORT_OFFSET: u16 = 8000;
-pub const DEMO_ORIGIN: u16 = 8070;
-const SITE: &str = include_str!("demo.toml");
-const STAMP: &[u8] = include_bytes!("../../plugins/prebuilt/stamp.wasm");
 
 pub async fn run(arguments: DevArguments) -> Result<()> {
     let DevArguments { no_demo, site, geoip, listen, dir } = arguments;
@@ -52,7 +46,7 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
         }
         let api = Api::new(credentials.clone(), None)?;
         let Some(site) = site else {
-            let demo = if no_demo { None } else { start_demo(&dir, address, &api).await? };
+            let demo = if no_demo { None } else { demo::start(&dir, address, &api).await? };
             return Ok(welcome(&dir, address, credentials, demo.as_ref()));
         };
         let (mut watch, file) = (Watch::new(site.clone(), api), word(&site));
@@ -64,57 +58,6 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
         Ok(welcome(&dir, address, credentials, None) + &first.unwrap_or_default() + &watching)
     })
     .await
-}
-
-/// Says which copy of its page it is sending, so that hits and purges show.
-#[derive(Clone, Default)]
-struct DemoOrigin(Arc<AtomicU64>);
-
-impl Service for DemoOrigin {
-    async fn respond(&self, _: Request, _: &Interim) -> Response {
-        let copy = self.0.fetch_add(1, Relaxed) + 1;
-        let mut response = Response::new(format!("Hello from the demo origin. This is copy {copy}.\n").into());
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("max-age=3600"));
-        response
-    }
-}
-
-fn site_path(dir: &Path) -> PathBuf {
-    dir.join("demo").join("site.toml")
-}
-
-fn start_origin(address: IpAddr) -> Result<()> {
-    let origin = DemoOrigin::default();
-    let serve = move |stream, _, drain| selvedge_net::serve(stream, drain, origin.clone());
-    Ok(Listener::bind("the demo origin", (address, DEMO_ORIGIN).into())?.accept(
-        &Workers::here(),
-        &Drain::default(),
-        serve,
-    )?)
-}
-
-/// A site file from an earlier run is kept with its edits. If they have broken it, the rest still starts.
-async fn start_demo(dir: &Path, address: IpAddr, api: &Api) -> Result<Option<SiteFile>> {
-    let (folder, site) = (dir.join("demo"), site_path(dir));
-    storage::create_dir(&folder)?;
-    let text =
-        |path: &Path| Ok::<_, anyhow::Error>(storage::read(path)?.and_then(|bytes| String::from_utf8(bytes).ok()));
-    let (now, record) = (SocketAddr::from((address, DEMO_ORIGIN)).to_string(), folder.join(".origin"));
-    match (text(&site)?, text(&record)?) {
-        (Some(edited), Some(before)) if before != now => storage::write(&site, edited.replace(&before, &now))?,
-        _ if !site.exists() => storage::write(&site, SITE.replace("ORIGIN", &now))?,
-        _ => {}
-    }
-    storage::write(&record, now)?;
-    if !folder.join("stamp.wasm").exists() {
-        storage::write(&folder.join("stamp.wasm"), STAMP)?;
-    }
-    let deploying = async {
-        let site = SiteFile::read(&site)?;
-        site.deploy(api).await.map(|_| site)
-    };
-    Ok(deploying.await.inspect_err(diagnostic::print).ok())
 }
 
 fn first_host(site: &SiteFile) -> String {
@@ -144,15 +87,23 @@ fn welcome(dir: &Path, address: IpAddr, credentials: &Credentials, demo: Option<
     let (name, host, site) = (&demo.spec.name, first_host(demo), word(&site_path(&dir)));
     let selvedge = word(&std::env::current_exe().unwrap_or_else(|_| "selvedge".into()));
     let (kind, curl) = (if address.is_ipv6() { " AAAA" } else { "" }, curl(demo, address, credentials));
+    let public = word(&dir.join("demo/public"));
+    let pages = format!(
+        "
+The demo's pages, pictures and search are at http://demo.localhost:{http}/ if it listens on 127.0.0.1. Edit them, then:
+
+  {selvedge} sync {public} demo
+"
+    );
     text + &format!(
         "
 Ask DNS for an edge:
 
   dig @{address} -p {dns} {host}{kind} +short
 
-Fetch the demo site. x-plugin comes from a Wasm plugin, and the second time cache-status says hit:
+Fetch from the demo's origin. x-plugin comes from a Wasm plugin, and the second time cache-status says hit:
 
-  {curl}
+  {curl}origin
 
 Get a new copy from the origin:
 
@@ -161,6 +112,7 @@ Get a new copy from the origin:
 Edit the site file, then make it live:
 
   {selvedge} deploy {site}
-"
+{}",
+        if dir.join("demo/public").exists() { &pages } else { "" }
     )
 }

@@ -29,7 +29,7 @@ pub struct ServeArguments {
     #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
-    /// Any of control, dns, edge and shield, separated by commas
+    /// Any of control, dns, edge, shield and store, separated by commas
     #[arg(long, env = "SELVEDGE_ROLES", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
     pub roles: Vec<Role>,
@@ -99,7 +99,7 @@ pub struct ServeArguments {
     /// Control only: a file of 64 hex digits, which seal stored keys [default: one made in --dir]
     #[arg(long, env = "SELVEDGE_MASTER_KEY", value_name = "FILE")]
     pub master_key: Option<PathBuf>,
-    /// Control only: file:///FOLDER or s3://BUCKET/PREFIX, for plugins [default: a folder in --dir]
+    /// Control and store: file:///FOLDER or s3://BUCKET/PREFIX, for plugins, zones and data [default: a folder in --dir]
     #[arg(long, env = "SELVEDGE_OBJECT_STORE", value_name = "URL")]
     pub object_store: Option<Url>,
     /// Control only: etcd's members, separated by commas, for a state that control nodes share [default: a file in --dir]
@@ -240,17 +240,18 @@ impl ServeArguments {
     }
 
     fn check(&self, roles: &Roles) -> Result<()> {
-        ensure!(!roles.is_empty(), "say what this node is with --roles: any of control, dns, edge and shield");
+        ensure!(!roles.is_empty(), "say what this node is with --roles: any of control, dns, edge, shield and store");
         ensure!(!self.listen.is_empty(), "say which address to listen on with --listen");
         let for_control = !self.allow_private.is_empty()
             || !self.trusted_proxy.is_empty()
             || !self.plugin_limit.is_empty()
             || self.master_key.is_some()
-            || !self.etcd.is_empty()
-            || self.object_store.is_some();
+            || !self.etcd.is_empty();
+        let has_objects = roles.has(Role::Control) || roles.has(Role::Store);
+        ensure!(has_objects || self.object_store.is_none(), "--object-store is for control and store nodes");
         ensure!(
             roles.has(Role::Control) || !for_control,
-            "--allow-private, --trusted-proxy, --plugin-limit, --master-key, --etcd and --object-store belong on the control node, which tells the others"
+            "--allow-private, --trusted-proxy, --plugin-limit, --master-key and --etcd belong on the control node, which tells the others"
         );
         ensure!(
             !roles.has(Role::Control) || self.join.is_none(),

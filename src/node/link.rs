@@ -13,6 +13,7 @@ use selvedge_link::{Caller, LinkTls, Peers};
 use selvedge_model::{Digest, Host, SiteId};
 use selvedge_net::{Audience, Drain, Interim, Listener, Refusal, Request, Response, Service, Workers};
 use selvedge_origin_shield::Tiers;
+use selvedge_storage::Store;
 
 pub struct Link {
     pub peers: Arc<Peers>,
@@ -21,6 +22,8 @@ pub struct Link {
     pub tiers: Option<Arc<Tiers>>,
     pub edge: Option<Arc<Edge>>,
     pub dns: Option<Arc<Dns>>,
+    pub store: Option<Arc<Store>>,
+    pub plugins: Arc<selvedge_plugin_host::Host>,
 }
 
 fn json(value: &impl serde::Serialize) -> Option<Response> {
@@ -61,6 +64,7 @@ impl Link {
             | Call::Renew
             | Call::Presence
             | Call::Zone
+            | Call::Changed
             | Call::Notify => Some(self.control.as_ref()?.answer(call, caller.cloned(), request).await),
             Call::Health => {
                 // An answer before the body has been read would cost a reset.
@@ -71,6 +75,7 @@ impl Link {
                 self.peers.own.borrow().as_ref()?;
                 Some(self.tiers.clone()?.answer(call, request).await)
             }
+            Call::Store => Some(self.store.as_ref()?.respond(request).await),
             Call::Measure => {
                 let Measure { from, origins } =
                     serde_json::from_slice(&request.into_body().read(16 << 20).await.ok()?).ok()?;
@@ -86,7 +91,7 @@ impl Link {
             Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
                 Explain::Steering(host, from) => json(&self.dns.as_ref()?.explain(&host, from)),
                 Explain::Site(site) => json(&Box::pin(self.check(&site)).await?),
-                Explain::Plugins(site) => json(&self.edge.as_ref()?.plugins.activity(&site, &self.peers.me().name)),
+                Explain::Plugins(site) => json(&self.plugins.activity(&site, &self.peers.me().name)),
                 Explain::Edge(asked) => {
                     json(&Box::pin(self.edge.as_ref()?.explain(&self.peers.me().name, asked)).await.ok()?)
                 }

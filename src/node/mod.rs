@@ -4,6 +4,7 @@ mod control;
 mod flags;
 mod link;
 mod plan;
+mod roles;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,12 +12,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use selvedge_cache::{Cache, Sizes};
 use selvedge_control_plane::ControlPlane;
-use selvedge_dns::{Dns, Fleetward};
-use selvedge_edge::{Edge, Place, Ports};
+use selvedge_edge::Ports;
 use selvedge_link::calls::SILENCE;
-use selvedge_link::{Follower, Identity, LastGood, LinkTls, Peers, Removed, Subscriber, storage};
+use selvedge_link::{Follower, Identity, LastGood, LinkTls, Objects, Peers, Removed, storage};
 use selvedge_model::{API_PORT, LINK_PORT, Name, Node, Role};
 use selvedge_net::{BindError, Drain, Geo, Listener, Workers};
 use selvedge_origin_shield::Tiers;
@@ -141,32 +140,27 @@ async fn start(
     let open_geo = |path: &PathBuf| Geo::open(path).with_context(|| format!("cannot use --geoip {}", path.display()));
     let geo = Arc::new(plan.geoip.as_ref().map(open_geo).transpose()?.unwrap_or_default());
     let (disk, known) = (LastGood::open(&plan.dir)?, Identity::load(&plan.dir)?);
-    let me = plan.node(name(plan, known.as_ref())?);
+    let mut me = plan.node(name(plan, known.as_ref())?);
     plan.adopt(disk.settings_of(&me.name)?);
+    let mut objects = None;
+    if plan.roles.has(Role::Store) {
+        let opened = objects.insert(Objects::open(&plan.dir, plan.storage.object_store.as_ref()).await?);
+        me.home = Some(selvedge_storage::home(opened).await?);
+    }
     let (workers, plugins) = (Workers::start(plan.workers)?, Host::new(plan.dir.join("compiled"), plan.backtraces));
     let (identity, tls, control) = identify(plan, &me, known, &plugins, drain).await?;
-    let peers = Peers::new(me.clone(), tls.clone());
-
-    let has = |role| plan.roles.has(role);
-    let mut tiers = None;
-    if has(Role::Edge) || has(Role::Shield) {
-        let disk = Some((plan.dir.join("cache"), plan.disk_bytes)).filter(|&(_, bytes)| bytes > 0);
-        let cache = Cache::open(&me.name, Sizes { memory: plan.cache_bytes, disk }).await;
-        tiers = Some(Tiers::new(cache, plan.name_servers.clone(), peers.clone(), tls.clone()));
-    }
-    let place = Place { pop: plan.pop.clone(), ports: ports(plan), geo: geo.clone() };
-    let edge = tiers
-        .as_ref()
-        .filter(|_| has(Role::Edge))
-        .map(|tiers| Edge::new(tiers.cache.clone(), plugins, place))
-        .transpose()?;
-    let edge_role = edge.as_ref().zip(tiers.clone()).map(|(edge, tiers)| edge.subscriber(tiers));
-    let dns = has(Role::Dns).then(|| Dns::new(geo, plan.name_servers.clone(), plan.listen.clone())).transpose()?;
-    let dns_role = dns.as_ref().map(|dns| dns.subscriber(Fleetward { peers: peers.clone(), tls: tls.clone() }));
-    let roles =
-        [tiers.clone().map(|tiers| tiers as Arc<dyn Subscriber>), edge_role, dns_role].into_iter().flatten().collect();
-
-    let link = Arc::new(Link { peers: peers.clone(), tls, control: control.clone(), tiers: tiers.clone(), edge, dns });
+    let (peers, has) = (Peers::new(me.clone(), tls.clone()), |role| plan.roles.has(role));
+    let bare = Link {
+        peers: peers.clone(),
+        tls,
+        plugins,
+        control: control.clone(),
+        tiers: None,
+        edge: None,
+        dns: None,
+        store: None,
+    };
+    let (link, roles) = roles::assemble(plan, bare, geo, objects).await?;
     sockets.link.into_iter().try_for_each(|listener| link.serve(listener, &workers, drain))?;
     let follower = Follower::start(&plan.dir, disk, identity, link.tls.clone(), peers.clone(), roles).await?;
     if let Some(edge) = &link.edge {
@@ -195,7 +189,7 @@ async fn start(
             say(welcome);
         }
     }
-    Ok(Running { follower, peers, tiers, control })
+    Ok(Running { follower, peers, tiers: link.tiers.clone(), control })
 }
 
 /// Also sees that the folder is this node's.

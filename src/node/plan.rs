@@ -60,6 +60,7 @@ impl Plan {
             link: self.link,
             listen: self.listen.clone(),
             settings: NodeSettings::default(),
+            home: None,
         }
     }
 

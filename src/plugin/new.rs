@@ -15,7 +15,7 @@ static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/templates");
 static RUST_SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/rust/src");
 static WASI: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/wasi");
 const RUST_MANIFEST: &str = include_str!("../../sdk/rust/Cargo.toml");
-const WIT: &str = include_str!("../../sdk/wit/plugin.wit");
+const WIT: &str = concat!(include_str!("../../sdk/wit/plugin.wit"), "\n", include_str!("../../sdk/wit/data.wit"));
 
 #[derive(Args)]
 pub struct NewArguments {

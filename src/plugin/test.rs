@@ -144,7 +144,8 @@ impl Stage {
         }
         let (name, fixtures): (Name, _) = ("test".parse()?, Arc::new(Fixtures::new(file, fixtures)?));
         let place = Place { pop: name.clone(), ports: Ports { http: 80, https: 443 }, geo: Arc::default() };
-        let edge = Edge::new(Cache::open(&name, Sizes { memory: 1 << 30, disk: None }).await, host.clone(), place)?;
+        let edge =
+            Edge::new(Cache::open(&name, Sizes { memory: 1 << 30, disk: None }).await, None, host.clone(), place)?;
         let site = SiteVersion::first(tenant, 1, site.spec);
         edge.rehearse(site.clone(), &programs, &(fixtures.clone() as _))?;
         Ok(Self { edge, fixtures, site, name })

@@ -6,6 +6,7 @@ mod names;
 mod node;
 mod origin;
 mod services;
+mod stores;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ pub use names::{KEY, Knot, geoip, nsd, replies, short, unbound};
 pub use node::{Node, Output, selvedge};
 pub use origin::{Gate, Origin, Reply, Seen};
 pub use services::{Etcd, NameServer, Pebble, Server, authority, issue};
+pub use stores::{Backing, Depot};
 
 pub const HOST: &str = "www.example.test";
 pub const FRESH: &str = "Cache-Control: max-age=600";

@@ -10,7 +10,7 @@ use selvedge_model::{Change, Deployment, Digest, Fleet, Name, SiteId, SiteVersio
 fn step(fleet: &Fleet, name: &str, action: u8, epoch: u64) -> Option<Change> {
     let site = SiteId::new(Name::operator(), name.parse().unwrap());
     let mut spec =
-        site_file::parse(include_str!("../../src/dev/demo.toml"), |path, _| Ok(Digest::of(path).to_string())).unwrap();
+        site_file::parse(include_str!("../data/small-site.toml"), |path, _| Ok(Digest::of(path).to_string())).unwrap();
     spec.name = site.name.clone();
     let deploy = |version| Change::Site(Deployment { site: Arc::new(version), certificate: None, trial: None });
     match (action, fleet.sites.get(&site)) {

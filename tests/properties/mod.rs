@@ -7,6 +7,8 @@ mod mapper;
 mod marks;
 mod paths;
 mod rules;
+mod sheets;
+mod trees;
 mod urls;
 mod zone_text;
 

@@ -28,7 +28,7 @@ proptest! {
 
     #[test]
     fn a_damaged_site_file_gives_a_site_or_an_error_that_is_inside_it(at in 0..330_usize, cut in 0..6_usize, junk in "[\"'=\\[\\]{}.,#\n\ré0a]{0,3}") {
-        let mut text = include_str!("../../src/dev/demo.toml")[70..].to_owned();
+        let mut text = include_str!("../data/small-site.toml").to_owned();
         text.replace_range(at.min(text.len())..(at + cut).min(text.len()), &junk);
         match site_file::parse(&text, |path, _| Ok(Digest::of(path).to_string())) {
             Ok(site) => prop_assert!(site.check().is_ok()),

@@ -177,7 +177,7 @@ async fn a_tenant_that_calls_too_often_and_an_address_that_guesses_tokens_are_to
 #[tokio::test]
 async fn schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_document() {
     // Made-up names and addresses lead nowhere: the node is no edge, and has a name server and a proxy that are not there.
-    let (nowhere, mut node) = (crate::lab::new_address(), Node::plan_serve("control", &["--name", "shop"]));
+    let (nowhere, mut node) = (crate::lab::new_address(), Node::plan_serve("control,store", &["--name", "shop"]));
     node.environment =
         vec![("SELVEDGE_RESOLVER".into(), nowhere.to_string()), ("ALL_PROXY".into(), format!("http://{nowhere}:1"))];
     let node = node.started().await;
@@ -200,6 +200,8 @@ async fn schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_
         "import schemathesis\nschemathesis.serializer.alias('application/wasm', 'application/octet-stream')\n",
     );
     assert_eq!(api.call("put", "/v1/zones/shop.test/file", "@ NS ns.example.\nwww A 192.0.2.1").await.0, 200);
+    node.operate("table create shop").await.ok();
+    node.operate("index create shop --table shop --text body").await.ok();
     api.ok("put", "/v1/sites/spare", spec("spare", "b.test")).await;
     let (admin, mut command) = (node.admin(), tokio::process::Command::new(program));
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";

@@ -36,6 +36,15 @@ async fn the_printed_lines_resolve_fetch_purge_and_deploy() {
     let after = paste(&node, "curl ").await;
     assert!(!after.contains("x-plugin") && after.contains("copy 2"), "{after}");
 
+    let visit = async |target| node.get(target).host("demo.localhost").await;
+    let (original, small) = (visit("/weave.png").await, visit("/weave.png?w=160").await);
+    assert_eq!([&original.body[16..20], &small.body[16..20]], [1280_u32.to_be_bytes(), 160_u32.to_be_bytes()]);
+    assert!(visit("/search?q=caches").await.text().contains("<a href=\"/guide/caching.html\">Caching</a>"));
+    std::fs::write(node.dir().join("demo/public/index.html"), "<title>Zebra</title>stripes").unwrap();
+    paste(&node, " sync ").await;
+    eventually("it changes", async || visit("/").await.text().contains("Zebra")).await;
+    eventually("it is found", async || visit("/search?q=stripe").await.text().contains("<a href=\"/\">Zebra")).await;
+
     node.restart().await;
     assert_eq!(std::fs::read_to_string(&file).unwrap(), edited, "a restart keeps the edits");
 }

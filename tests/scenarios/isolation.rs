@@ -37,6 +37,14 @@ impl Victim {
             .await;
         assert_eq!(api.call("put", "/v1/zones/victim.test/file", ZONE).await.0, 200);
         let key = api.ok("post", "/v1/zones/victim.test/keys", Value::Null).await["zone"]["keys"][0]["tag"].to_string();
+        for (path, body) in
+            [("buckets/victim", json!({})), ("tables/victim", json!({})), ("indexes/victim", json!({"bucket": MARK}))]
+        {
+            api.ok("put", &format!("/v1/{path}"), body).await;
+        }
+        api.ok("put", "/v1/buckets/victim/objects/victim", MARK.into()).await;
+        api.ok("put", "/v1/buckets/victim/snapshots/victim", Value::Null).await;
+        api.ok("post", "/v1/tables/victim/changes", json!([{"key": MARK, "set": {"v": MARK}}])).await;
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let preview =
             text(&api.ok("post", "/v1/sites/victim/previews", json!({"site": site})).await["preview"]["label"]);
@@ -59,10 +67,12 @@ impl Victim {
             ("zone", "victim.test"),
             ("host", HOST),
             ("tag", &self.key),
+            ("object", MARK),
         ];
         let path =
             values.iter().fold(template.to_owned(), |path, (key, value)| path.replace(&format!("{{{key}}}"), value));
-        path.replace("{digest}", &self.digest.to_string())
+        let is_keyed = path.ends_with("/row") || path.ends_with("/history");
+        path.replace("{digest}", &self.digest.to_string()) + if is_keyed { "?key=victim" } else { "" }
     }
 
     /// One that would work for whoever may make the call.
@@ -83,6 +93,12 @@ impl Victim {
             (_, "nodes") => json!({"drained": true}),
             (_, "settings") => json!({"allow_private": ["10.0.0.0/8"]}),
             (_, "acme") => json!({"account": {"directory": "https://localhost:1/"}, "agree": true}),
+            (_, "file") if template.contains("tables") => "key,v\na,1".into(),
+            (_, "changes") if template.contains("tables") => json!([{"key": MARK, "clear": true}]),
+            (_, "changes") => json!({"objects": [{"name": MARK}]}),
+            (_, "missing-chunks") => json!([self.digest]),
+            (_, "indexes") => json!({"bucket": MARK}),
+            (_, "buckets" | "tables" | "objects" | "chunks" | "snapshots" | "searches") => json!({}),
             (_, "file") => ZONE.into(),
             (_, "records") => json!({"add": [{"name": "new", "type": "A", "data": "192.0.2.2"}]}),
             (_, "transfer-key") => json!({"name": "key", "algorithm": "hmac-sha256", "secret": "a".repeat(44)}),
@@ -93,19 +109,24 @@ impl Victim {
         }
     }
 
-    /// Every change to it, or to the fleet, is in one of these logs.
-    async fn state(&self, operator: &Api) -> [Value; 3] {
-        [self.api.get("/v1/audit").await, operator.get("/v1/audit").await, self.api.get("/v1/sites").await]
+    /// Every change to it, or to the fleet, shows in one of these.
+    async fn state(&self, operator: &Api) -> Vec<Value> {
+        let paths = ["audit", "sites", "buckets/victim/objects", "buckets/victim/snapshots", "tables/victim/rows"];
+        let own =
+            futures_util::future::join_all(paths.map(async |path| self.api.get(&format!("/v1/{path}")).await)).await;
+        [own, vec![operator.get("/v1/audit").await]].concat()
     }
 }
 
 #[tokio::test]
 async fn no_role_of_another_tenant_can_read_or_change_anything() {
     let names = crate::lab::NameServer::start().await;
-    let node = Node::control("control,edge", &["--resolver", &names.socket()]).await;
+    let node = Node::control("control,edge,store", &["--resolver", &names.socket()]).await;
     let operator = Api::of(&node);
     let (victim, document) = (Victim::new(&operator).await, operator.get("/openapi.json").await);
     operator.ok("post", "/v1/tenants", json!({"name": "rival", "domains": ["rival.test"]})).await;
+    // It could otherwise make data of its own with the same names.
+    operator.ok("patch", "/v1/tenants/rival", json!({"quotas": {"partitions": 0}})).await;
     let (before, mut answered) = (victim.state(&operator).await, BTreeSet::new());
     // The owner comes last: it may name a user of its own as it likes.
     for role in ["viewer", "purge-only", "deployer", "owner"] {
@@ -132,9 +153,12 @@ async fn no_role_of_another_tenant_can_read_or_change_anything() {
     }
     let about_its_own = [
         "get audit",
+        "get buckets",
         "get domains",
+        "get indexes",
         "get sites",
         "get sites/{name}/previews",
+        "get tables",
         "get tokens",
         "get users",
         "get whoami",

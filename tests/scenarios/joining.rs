@@ -71,6 +71,7 @@ fn described(name: &str, role: Role, node: &Node) -> selvedge_model::Node {
         link,
         listen: vec![],
         settings: Default::default(),
+        home: None,
     }
 }
 

@@ -66,11 +66,17 @@ impl Guard {
                 .flat_map(|node| node.listen.iter().chain(&node.public).copied().chain([node.link.ip()]))
         };
         let listeners = addresses().flat_map(|address| [API_PORT, LINK_PORT].map(|port| (address, port).into()));
+        let stores = fleet
+            .nodes
+            .values()
+            .flat_map(|node| &node.home)
+            .flat_map(|home| &home.closed)
+            .filter(|it| !is_public(it.ip()));
         let granted = fleet.tenants().filter(|tenant| !tenant.settings.allow_private.is_empty());
         Self {
             allowed: fleet.settings.allow_private.clone(),
             granted: granted.map(|tenant| (tenant.name.clone(), tenant.settings.allow_private.clone())).collect(),
-            closed: listeners.chain(fleet.settings.closed.iter().copied()).collect(),
+            closed: listeners.chain(fleet.settings.closed.iter().chain(stores).copied()).collect(),
             unlisted_nodes: addresses().any(|address| address.is_unspecified()),
         }
     }

@@ -25,18 +25,21 @@ use crate::tenants::no_tenant;
 
 /// Each on one control node. An operator has no limit.
 const TENANT_REQUESTS: u32 = 1200;
+const DATA_REQUESTS: u32 = 300_000;
 const WRONG_TOKENS: u32 = 120;
 const MINUTE: Duration = Duration::from_secs(60);
 /// How long a request waits for a state that is known to have been away just now.
 const IN_AN_OUTAGE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Doorman {
-    tenants: Cache<Name, Arc<Pace>>,
+    /// For calls to data, and for the others.
+    tenants: Cache<(Name, bool), Arc<Pace>>,
     /// By address, for tokens that are not known to have been valid.
     strangers: Cache<IpAddr, Arc<Pace>>,
     /// The tokens that were valid when they were last used, with their tenants' IDs.
     known: Cache<Digest, (Token, u64)>,
     uploads: Cache<Name, Arc<Semaphore>>,
+    data: Cache<Name, Arc<Semaphore>>,
 }
 
 impl Doorman {
@@ -46,7 +49,14 @@ impl Doorman {
             strangers: Cache::new(100_000),
             known: Cache::new(100_000),
             uploads: Cache::new(100_000),
+            data: Cache::new(100_000),
         }
+    }
+
+    /// A tenant's requests hold up to 128 MiB of data on their way through. Others wait.
+    pub async fn data_place(&self, tenant: &Name, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        let room = self.data.get_with_by_ref(tenant, || Arc::new(Semaphore::new(128 << 20)));
+        room.acquire_many_owned(bytes.min(super::extract::MAX_DATA_BYTES as u64) as u32).await.ok()
     }
 
     /// A component is in memory until it has been compiled, so a tenant sends only a few at once.
@@ -63,6 +73,8 @@ pub(super) trait Need: Send + Sync {
     const ALL_SITES: bool = false;
     /// It is answered from memory while the state cannot be reached, to a token that was valid before.
     const IN_AN_OUTAGE: bool = false;
+    /// It only passes through to the store nodes, and so may come more often.
+    const DATA: bool = false;
 }
 
 macro_rules! needs {
@@ -83,6 +95,8 @@ needs! {
     Purge: Some(AccessRole::PurgeOnly);
     Deploy: Some(AccessRole::Deployer);
     DeployAll: Some(AccessRole::Deployer), ALL_SITES;
+    ReadData: Some(AccessRole::Viewer), ALL_SITES, DATA;
+    WriteData: Some(AccessRole::Deployer), ALL_SITES, DATA;
     Own: Some(AccessRole::Owner);
     Administer: Some(AccessRole::Owner), ALL_SITES;
     Operate: Some(AccessRole::Operator);
@@ -159,13 +173,13 @@ impl<N: Need> FromRequestParts<Arc<ControlPlane>> for May<N> {
         let (token, _, outage) = control.identify(digest, address, N::IN_AN_OUTAGE).await?;
         let (rights, is_operator) = (token.rights.clone(), token.rights.role == AccessRole::Operator);
         if !is_operator {
-            let too_many =
-                |wait| Error::TooOften(wait, format!("a tenant may call the API {TENANT_REQUESTS} times a minute"));
+            let most = if N::DATA { DATA_REQUESTS } else { TENANT_REQUESTS };
+            let too_many = |wait| Error::TooOften(wait, format!("a tenant may call the API {most} times a minute"));
             control
                 .doorman
                 .tenants
-                .get_with(token.tenant.clone(), Arc::default)
-                .take(TENANT_REQUESTS, MINUTE)
+                .get_with((token.tenant.clone(), N::DATA), Arc::default)
+                .take(most, MINUTE)
                 .map_err(too_many)?;
         }
         if let Some(needed) = N::ROLE.filter(|&needed| !rights.role.includes(needed)) {

@@ -10,12 +10,16 @@ use selvedge_model::values::Label;
 use selvedge_net::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
 use utoipa::IntoParams;
 
+use crate::ControlPlane;
+use crate::actor::Actor;
 use crate::problem::{Error, Outcome};
 use crate::sites::Terms;
 
 pub(super) const MAX_JSON_BYTES: usize = 512 * 1024;
+pub(super) const MAX_DATA_BYTES: usize = 32 << 20;
 
 /// An extractor of axum's, with its rejection turned into ours.
 pub(super) struct Valid<T>(pub T);
@@ -39,6 +43,19 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
             .map(Self)
             .map_err(Error::invalid)
     }
+}
+
+/// JSON with data in it. The permit stands for its memory.
+pub(super) async fn read_large<T: DeserializeOwned + Send + 'static>(
+    control: &ControlPlane,
+    actor: &Actor,
+    request: Request,
+) -> Outcome<(T, Option<OwnedSemaphorePermit>)> {
+    let body = Body::stream(request.into_body());
+    let place = control.doorman.data_place(&actor.tenant, body.length().unwrap_or(u64::MAX)).await;
+    let bytes = read(body, MAX_DATA_BYTES).await?;
+    let (is_small, parse) = (bytes.len() < 64 << 10, move || Ok(serde_json::from_slice(&bytes)?));
+    Ok((if is_small { parse().map_err(Error::invalid)? } else { crate::zones::aside(parse).await? }, place))
 }
 
 pub(super) async fn read(body: Body, limit: usize) -> Outcome<Bytes> {

@@ -2,11 +2,14 @@
 
 mod access;
 mod certificates;
+mod datasets;
 mod doorman;
 mod extract;
 mod fleet;
+mod objects;
 mod paging;
 mod rollouts;
+mod rows;
 mod sites;
 mod zones;
 
@@ -66,7 +69,10 @@ fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
     let parts = [
         access::routes(),
         certificates::routes(),
+        datasets::routes(),
         fleet::routes(),
+        objects::routes(),
+        rows::routes(),
         rollouts::routes(),
         sites::routes(),
         zones::routes(),
@@ -74,6 +80,11 @@ fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
     let (router, mut document) =
         parts.into_iter().fold(Routes::with_openapi(Document::openapi()), Routes::merge).split_for_parts();
     document.info.license = None;
+    // An object's name may have its slashes as they are, which OpenAPI cannot say.
+    document.paths.paths = std::mem::take(&mut document.paths.paths)
+        .into_iter()
+        .map(|(path, item)| (path.replace("{*", "{"), item))
+        .collect();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let problem = ResponseBuilder::new()
@@ -138,12 +149,16 @@ impl Api {
         // A change must not be made for real because a `dry_run` was overlooked.
         let is_deploy = head.method == Method::PUT
             && head.uri.path().strip_prefix("/v1/sites/").is_some_and(|name| !name.contains('/'));
+        let (is_file, in_bucket) = (
+            head.uri.path().ends_with("/file"),
+            head.uri.path().strip_prefix("/v1/buckets/").and_then(|rest| rest.split('/').nth(1)),
+        );
         let mut parameters = url::form_urlencoded::parse(
             head.uri.query().filter(|_| !head.method.is_safe()).unwrap_or_default().as_bytes(),
         );
-        if let Some((name, _)) =
-            parameters.find(|(name, _)| !(name == "note" || name == "force" || (name == "dry_run" && is_deploy)))
-        {
+        if let Some((name, _)) = parameters.find(|(name, _)| {
+            !(name == "note" || name == "force" || (name == "dry_run" && is_deploy) || (name == "key" && is_file))
+        }) {
             return Err(Error::Refused(
                 StatusCode::BAD_REQUEST,
                 format!("this call takes no parameter {:.40}", name.escape_debug().to_string()),
@@ -151,13 +166,17 @@ impl Api {
         }
         // These are large, and the same body twice does no harm.
         let is_upload = head.uri.path().starts_with("/v1/plugins/")
-            || (head.uri.path().starts_with("/v1/zones/") && head.uri.path().ends_with("/file"));
+            || (is_file && in_bucket.is_none())
+            || in_bucket == Some("chunks");
         if head.headers.contains_key(IDEMPOTENCY_KEY) && !head.method.is_safe() && !is_upload {
-            let bytes = read(body, MAX_JSON_BYTES).await?;
             let headers = [TENANT, IF_MATCH, IF_NONE_MATCH].map(|name| head.headers.get(name).cloned());
-            let all = format!("{} {:?} {headers:?} {}", head.method, head.uri.path_and_query(), Digest::of(&bytes));
+            let mut all = format!("{} {:?} {headers:?}", head.method, head.uri.path_and_query());
+            // Data may be too large to read before the token has been checked, so its key alone tells a repeat.
+            if in_bucket.is_none() && !head.uri.path().ends_with("/changes") {
+                let bytes = read(body, MAX_JSON_BYTES).await?;
+                (all, body) = (format!("{all} {}", Digest::of(&bytes)), bytes.into());
+            }
             head.extensions.insert(Fingerprint(Digest::of(all)));
-            body = bytes.into();
         }
         Ok(Request::from_parts(head, body))
     }

@@ -35,9 +35,18 @@ impl Paging {
         let (mut items, limit): (Vec<_>, _) = (items.into_iter().take(self.wanted()).collect(), self.wanted() - 1);
         let next = (items.len() > limit).then(|| cursor(&items[limit - 1]));
         items.truncate(limit);
+        self.link(items, next)
+    }
+
+    pub fn limit(&self) -> u32 {
+        self.limit.unwrap_or(100)
+    }
+
+    /// A page that has been cut already. The next starts after `next`.
+    pub fn link<T>(&self, items: Vec<T>, next: Option<String>) -> Page<T> {
         let query =
             |after: String| url::form_urlencoded::Serializer::new(String::new()).append_pair("after", &after).finish();
-        Page { items, next: next.map(|after| format!("<?{}&limit={limit}>; rel=\"next\"", query(after))) }
+        Page { items, next: next.map(|after| format!("<?{}&limit={}>; rel=\"next\"", query(after), self.limit())) }
     }
 
     /// For `items` that are all there, in the order of their cursors.

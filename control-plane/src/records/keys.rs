@@ -79,6 +79,11 @@ pub(crate) fn purge_pace(tenant: &Name) -> Key<(u32, u64)> {
     Key::named(format!("purge-pace/{tenant}"))
 }
 
+/// When changed data last made an entry in the site's purge log, in nanoseconds since 1970.
+pub(crate) fn data_purged(site: &SiteId) -> Key<u64> {
+    Key::named(format!("data-purged/{site}"))
+}
+
 pub(crate) fn answered(request: Digest) -> Key<Answered> {
     Key::named(format!("answers/{request}"))
 }

@@ -133,9 +133,7 @@ impl Known {
         // What the best path has beyond its distance is taken to be the client's own, and so part of every path.
         let extra = by_place(best.pop).map(|expected| best.milliseconds - expected);
         let estimate = |pop: u16| {
-            let through_best = geography
-                .between(best.pop, pop)
-                .map(|onward| best.milliseconds + onward * 0.8);
+            let through_best = geography.between(best.pop, pop).map(|onward| best.milliseconds + onward * 0.8);
             let direct = by_place(pop).map(|expected| (expected + extra.unwrap_or(0.0)).max(best.milliseconds * 0.5));
             // Once it has been measured at several, its place has had its chance.
             let direct = direct.filter(|_| self.times.len() == 1);
@@ -182,9 +180,9 @@ impl Known {
                 && by_place(*pop).unwrap_or_else(by_best) < best.milliseconds
         };
         let guess = |_| match random.u8(..10) {
-            0 | 1 | 8 => geography.neighbours(best.pop).take(6).find(could_win),
-            2 | 3 | 9 => near.iter().copied().find(could_win),
-            4..7 => Some(winners[random.usize(..WINNERS)]).filter(could_win),
+            0..3 => geography.neighbours(best.pop).take(6).find(could_win),
+            3..6 => near.iter().copied().find(could_win),
+            6..9 => Some(winners[random.usize(..WINNERS)]).filter(could_win),
             _ => Some(random.u16(..pops.len().max(1) as u16)).filter(could_win),
         };
         let is_close = |time: &&Time| {

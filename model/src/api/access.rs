@@ -142,6 +142,8 @@ pub struct TenantStatus {
     pub sites: usize,
     pub plugins: usize,
     pub storage_bytes: u64,
+    /// In its buckets and tables.
+    pub data_bytes: u64,
     /// In this month. It is a few seconds behind.
     pub transfer_bytes: u64,
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::bindings::aggregates::exports::selvedge::plugin::aggregator as host;
+use crate::data::Span;
 use crate::exports::{fail, log_panics};
 use crate::heads::{fields, for_host};
 use crate::{Answer, Result};
@@ -59,6 +60,25 @@ pub struct Source {
 impl Source {
     pub fn get(url: impl Into<String>) -> Self {
         Self { url: url.into(), ..Self::default() }
+    }
+
+    /// As a plan's only source, it stands for the table's tablets. `map` runs beside each, on one page of rows at a time:
+    /// see [`Row::all_in`](crate::data::Row::all_in).
+    pub fn table(name: &str, Span { prefix, start, end }: &Span) -> Self {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query
+            .append_pair("prefix", prefix)
+            .append_pair("start", start)
+            .extend_pairs(end.as_ref().map(|end| ("end", end)));
+        Self::get(format!("table:{name}?{}", query.finish()))
+    }
+
+    /// The same for an index's shards. `map` gets each one's best hits, as JSON.
+    pub fn index(name: &str, text: &str, limit: u32) -> Self {
+        Self::get(format!(
+            "index:{name}?limit={limit}&q={}",
+            form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>()
+        ))
     }
 }
 

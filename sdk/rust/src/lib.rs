@@ -11,6 +11,7 @@ mod allocator;
 #[doc(hidden)]
 pub mod bindings;
 mod body;
+pub mod data;
 #[doc(hidden)]
 pub mod exports;
 mod fetch;

@@ -26,6 +26,7 @@ async fn main() -> Result<()> {
             link: (address, LINK_PORT).into(),
             listen: vec![address],
             settings: NodeSettings::default(),
+            home: None,
         };
         let identity =
             selvedge_link::join(tempfile::tempdir()?.path(), &token.parse()?, node.name.clone(), node.roles.clone())
