@@ -36,6 +36,7 @@ mod releases;
 mod replication;
 mod rfc;
 mod rules;
+mod sdk_data;
 mod search;
 mod sharing;
 mod site_file;

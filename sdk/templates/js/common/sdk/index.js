@@ -15,6 +15,7 @@ import { fetch } from "./fetch.js";
 globalThis.fetch = fetch;
 
 export { aggregate } from "./aggregate.js";
+export { Bucket, DataError, Index, Row, Table } from "./data.js";
 export { FetchError } from "./fetch.js";
 export { onRequest, onResponse } from "./filter.js";
 export { handle } from "./handle.js";

@@ -10,7 +10,7 @@ A module's top level runs once, during the build. Import everything there, becau
 import from. Ask for settings only in functions, because the build has no host.
 """
 
-from . import log
+from . import data, log
 from ._body import Body, BodyError
 from ._fetch import FetchError, Pending, fetch, send
 from ._filter import request_filter, response_filter
@@ -36,6 +36,7 @@ __all__ = [
     "client",
     "config",
     "count",
+    "data",
     "fetch",
     "handler",
     "log",
