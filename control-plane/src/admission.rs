@@ -7,7 +7,7 @@ use selvedge_model::{Fault, Member, Name, Server, SiteId, SiteSpec, Tenant};
 use selvedge_upstream::{Forbidden, Guard, Tls};
 
 use crate::ControlPlane;
-use crate::actor::{Actor, folder};
+use crate::actor::{Actor, folder, forbidden};
 use crate::domains::check_hosts;
 use crate::plugins::not_uploaded;
 use crate::problem::{Error, Outcome};
@@ -71,6 +71,20 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Through its site, a token that is kept from the tenant's data could otherwise reach all of it.
+    fn check_bindings(&self, actor: &Actor, id: &SiteId, new: &SiteSpec) -> Outcome<()> {
+        let live = self.mirror.view().fleet.sites.get(&id.with_branch(None)).map(|live| live.site.clone());
+        let added = [SiteSpec::bound, SiteSpec::written].into_iter().find_map(|data| {
+            (&data(new) - &live.as_ref().map(|live| data(&live.spec)).unwrap_or_default()).pop_first()
+        });
+        match added.filter(|_| actor.rights.sites.is_some()) {
+            Some(name) => {
+                Err(forbidden(format!("only a token for all sites can give a site more rights to the {name}")))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The checks that depend on other sites, with a transaction that holds only while they do. `old` is what `id` runs.
     pub(crate) async fn make_room(
         &self,
@@ -80,6 +94,7 @@ impl ControlPlane {
         new: &SiteSpec,
     ) -> Outcome<Transaction> {
         let (tenant, transaction) = self.read_tenant(&id.tenant).await?;
+        self.check_bindings(actor, id, new)?;
         let components = |spec: &SiteSpec| spec.plugins.values().map(|plugin| plugin.wasm).collect::<BTreeSet<_>>();
         if old.is_some_and(|old| old.has_the_names_of(new) && components(new).is_subset(&components(old))) {
             return Ok(transaction);

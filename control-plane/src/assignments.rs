@@ -113,7 +113,7 @@ impl ControlPlane {
         stream::iter(changes).map(replace).buffer_unordered(32).try_collect().await
     }
 
-    /// In buckets and tables, as far as their owners have reported.
+    /// As far as the store nodes have reported.
     pub(crate) fn data_bytes(&self) -> BTreeMap<Name, u64> {
         let mut sums = BTreeMap::new();
         self.presence.each_report(|_, report| {

@@ -35,19 +35,26 @@ struct Refresh {
 }
 
 impl ControlPlane {
-    /// `None` if the first primary that answers has nothing newer.
-    async fn fetch(&self, zone: &Zone, have: Option<&Records>) -> Result<Option<Records>> {
+    /// `None` if the first primary that answers has nothing newer. Only with `takes_older` may the serial go back.
+    async fn fetch(&self, zone: &Zone, have: Option<&Records>, takes_older: bool) -> Result<Option<Records>> {
         let (guard, apex, most) =
             (self.mirror.view().guard.clone(), name::of(&zone.name), most_records(&self.tenant(&zone.tenant)?));
         let mut outcome = Err(anyhow!("the zone has no primaries"));
         for primary in &zone.settings.primaries {
             let fetching = async {
                 guard.check(&zone.tenant, primary.0)?;
-                tokio::time::timeout(
+                let fetched = tokio::time::timeout(
                     LONGEST_TRANSFER,
                     transfer::fetch(primary.0, &apex, zone.transfer_key.as_ref(), have, most),
                 )
-                .await?
+                .await??;
+                match fetched.as_ref().map(Records::soa).zip(have.map(|have| have.soa().serial)) {
+                    Some((theirs, ours)) if !takes_older && !theirs.is_newer_than(ours) => Err(anyhow!(
+                        "its serial {} is lower than {ours}: `selvedge zone refresh` takes it even so",
+                        theirs.serial
+                    )),
+                    _ => Ok(fetched),
+                }
             };
             outcome = fetching.await.map_err(|why| anyhow!("{primary}: {why:#}"));
             if outcome.is_ok() {
@@ -58,13 +65,13 @@ impl ControlPlane {
     }
 
     /// Returns the seconds until the next.
-    async fn refresh_zone(&self, zone: &Zone) -> Outcome<u32> {
+    async fn refresh_zone(&self, zone: &Zone, takes_older: bool) -> Outcome<u32> {
         let (have, name, tenant) = (self.records_of(zone).await.ok().flatten(), &zone.name, self.tenant(&zone.tenant)?);
         // A stranger's SOA record does not decide how often the state is written.
         let shortest = if tenant.name.is_operator() { 1 } else { 60 };
         let ends = |soa: Soa| now() + i64::from(soa.expire.max(soa.refresh.max(shortest) + soa.retry.max(shortest)));
         let refreshing = async {
-            let fetched = self.fetch(zone, have.as_ref()).await?;
+            let fetched = self.fetch(zone, have.as_ref(), takes_older).await?;
             let soa = fetched.as_ref().or(have.as_ref()).ok_or_else(|| anyhow!("the primary has sent no zone"))?.soa();
             if fetched.is_none() {
                 return self.extend(zone, ends(soa)).await.map(|()| soa);
@@ -119,7 +126,7 @@ impl ControlPlane {
         if zone.settings.primaries.is_empty() {
             return Err(Error::conflict("the zone is no secondary"));
         }
-        self.refresh_zone(&zone).await?;
+        self.refresh_zone(&zone, true).await?;
         let receipt = self
             .receipt(crate::presence::Goal {
                 zone: Some(name),
@@ -138,7 +145,7 @@ impl ControlPlane {
             return;
         }
         while with(&|it| (it.is_running = std::mem::take(&mut it.is_wanted_again), it.is_running).1) {
-            let wait = if let Some(zone) = find() { self.refresh_zone(&zone).await.unwrap_or(10) } else { 0 };
+            let wait = if let Some(zone) = find() { self.refresh_zone(&zone, false).await.unwrap_or(10) } else { 0 };
             with(&|it| (it.due = now() + i64::from(wait), true).1);
             tokio::time::sleep(Duration::from_secs(1)).await;
         }

@@ -30,15 +30,23 @@ fn kind_of(text: &str) -> Result<u16> {
 /// As people type it outside zone files: text without quotes is one string, and a target with dots is a whole name.
 fn data_of(kind: u16, text: &str, zone: &[u8]) -> Result<Vec<u8>> {
     let text = text.trim();
-    let is_whole = |target: &str| {
-        target.contains('.') && !target.ends_with('.') && kind::names_in(kind).is_some_and(|(_, names)| names == 1)
+    let places = match kind {
+        kind::SVCB | kind::HTTPS => 1..2,
+        kind::NAPTR => text.split_whitespace().count().saturating_sub(1)..usize::MAX,
+        _ => kind::names_in(kind).map_or(0..0, |(before, names)| before / 2..before / 2 + names),
     };
+    let (mut place, mut whole) = (0, String::new());
+    for piece in text.split_inclusive(char::is_whitespace) {
+        let word = piece.trim_end();
+        let lacks_dot = places.contains(&place) && word.contains('.') && !word.ends_with('.');
+        whole.extend([word, if lacks_dot { "." } else { "" }, &piece[word.len()..]]);
+        place += usize::from(!word.is_empty());
+    }
     match kind {
         kind::TXT | kind::SPF if !text.starts_with(['"', '\\']) => {
             parse_data(kind, &format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")), zone)
         }
-        _ if text.rsplit(' ').next().is_some_and(is_whole) => parse_data(kind, &format!("{text}."), zone),
-        _ => parse_data(kind, text, zone),
+        _ => parse_data(kind, &whole, zone),
     }
 }
 
@@ -144,7 +152,13 @@ impl ControlPlane {
                 what: "imported".to_owned(),
             })
         };
-        self.change_zone(actor, name, true, edit).await
+        let (mut changed, ours) = (self.change_zone(actor, name, true, edit).await?, self.name_servers());
+        let is_ours = |it: Record<'_>| it.kind == kind::NS && ours.contains(&it.data.to_ascii_lowercase());
+        changed.zone.problem = (!ours.is_empty() && !new.at_apex().any(is_ours)).then(|| {
+            let ours: Vec<_> = ours.iter().map(|server| name::text(server)).collect();
+            format!("its NS records lead resolvers elsewhere: `selvedge record set {name} @ NS {}`", ours.join(" "))
+        });
+        Ok(changed)
     }
 
     pub(crate) async fn edit_records(&self, actor: &Actor, name: &Host, change: &RecordChange) -> Outcome<ZoneChanged> {

@@ -193,13 +193,14 @@ impl ControlPlane {
             let (transaction, old) = match read.value.clone().map(|item| self.trust.open_item(item)).transpose()? {
                 Some(Item::Zone(own)) if own.tenant == actor.tenant => (transaction, own),
                 _ if may_create => {
-                    (self.claim_zone(&tenant, name, transaction).await?, Zone::new(name.clone(), tenant.name))
+                    (self.claim_zone(&tenant, name, transaction).await?, Zone::new(name.clone(), tenant.name.clone()))
                 }
                 _ => return Err(no_zone(name)),
             };
             let (mut replaced, Edit { mut zone, records, what }) = (old.content.clone(), edit(old).await?);
             if let Some(records) = records {
                 let (stored, object) = (records.stored().clone(), crate::random_number()?);
+                Records::check_size(stored.len(), most_records(&tenant)).map_err(Error::invalid)?;
                 zone.content = Some(aside(move || Ok(summary(&records, object))).await?);
                 self.check_zone(&zone)?;
                 written.lock().push(object);
@@ -273,7 +274,7 @@ impl ControlPlane {
 
     pub(crate) async fn steer(&self, actor: &Actor, name: &Host, host: &Host, is_on: bool) -> Outcome<ZoneChanged> {
         let edit = |mut zone: Zone| async move {
-            let is_served = self.mirror.view().owners.get(host).is_some_and(|site| site.tenant == actor.tenant);
+            let is_served = self.mirror.view().site_at(host.as_str()).is_some_and(|site| site.tenant == actor.tenant);
             if is_on && !(is_served && host.and_parents().any(|above| above == name.as_str())) {
                 return Err(Error::invalid(format!("{host} is not a host of one of your sites that lies in {name}")));
             }

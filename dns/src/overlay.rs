@@ -65,10 +65,9 @@ impl Dns {
         let (claims, parent) =
             (|name: &[u8]| Overlay::of(self.catalog.claims.get(name, guard)), name::parent(name).unwrap_or_default());
         let (mut overlay, mut host) = (claims(name), SmallVec::<[u8; 256]>::new());
-        if overlay.target.is_none()
-            && !matches!(found, Some((_, Found::Exact(_))) if !name.starts_with(b"\x01*"))
-            && overlay.texts().next().is_none()
-        {
+        // A wildcard site also has the hosts that exist for their mail, but not names like `_dmarc`.
+        let exists = matches!(found, Some((_, Found::Exact(_)))) && !name.starts_with(b"\x01*");
+        if overlay.target.is_none() && !(exists && name.get(1) == Some(&b'_')) && overlay.texts().next().is_none() {
             let is_below_platform = found.is_some_and(|(hosted, _)| {
                 hosted.is_platform && hosted.zone.as_ref().is_some_and(|zone| zone.apex == parent)
             });
@@ -79,9 +78,9 @@ impl Dns {
         if let Some((hosted, Found::Exact(records) | Found::Wildcard(records, _))) = found {
             let has_addresses =
                 Record::all(records).any(|record| matches!(record.kind, kind::A | kind::AAAA | kind::CNAME));
-            overlay
-                .target
-                .take_if(|_| has_addresses && !hosted.steered.contains(if host.is_empty() { name } else { &host }));
+            overlay.target.take_if(|_| {
+                has_addresses && !hosted.steered.contains(if host.is_empty() || exists { name } else { &host })
+            });
         }
         overlay
     }

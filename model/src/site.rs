@@ -186,6 +186,12 @@ impl SiteSpec {
         routed.chain(listed).chain(profiled).collect()
     }
 
+    /// The data that it may write.
+    pub fn written(&self) -> BTreeSet<DataName> {
+        let listed = self.plugins.values().flat_map(PluginSpec::bindings).filter(|(_, binding)| binding.write);
+        listed.map(|(kind, binding)| kind.named(&binding.name)).collect()
+    }
+
     pub fn has_the_names_of(&self, other: &Self) -> bool {
         self.claimed().eq(other.claimed())
     }

@@ -21,7 +21,7 @@ pub struct Tenant {
     pub settings: TenantSettings,
     /// It has used up this month's transfer.
     pub exhausted: bool,
-    /// Its buckets and tables have reached their quota.
+    /// Its data has reached their quota.
     #[serde(default)]
     pub is_full: bool,
 }
@@ -54,7 +54,7 @@ pub struct Quotas {
     pub zones: Option<u32>,
     /// In each of its zones.
     pub zone_records: Option<u32>,
-    /// In its buckets and tables, in MiB.
+    /// In its buckets, tables and indexes, in MiB.
     pub data_mb: Option<u32>,
     /// Its buckets, tablets and replicas of shards.
     pub partitions: Option<u32>,

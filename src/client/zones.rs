@@ -22,12 +22,15 @@ use crate::diagnostic::{TextFile, read_at_most, say};
 /// BIND's `key "NAME" { algorithm A; secret "S"; };`, or `A:NAME:S` as `dig` takes it.
 fn transfer_key(path: &Path) -> Result<TransferKey> {
     let file = TextFile::read(path)?.text;
-    let lines = file.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let lines = file.split(['\r', '\n']).filter(|line| !["#", "//"].iter().any(|it| line.trim_start().starts_with(it)));
     let words: Vec<_> = lines
         .flat_map(|line| line.split([' ', '\t', '"', ';', '{', '}', ':']))
         .filter(|word| !word.is_empty())
         .collect();
-    let (["key", name, "algorithm", algorithm, "secret", secret] | [algorithm, name, secret]) = words[..] else {
+    let (["key", name, "algorithm", algorithm, "secret", secret]
+    | ["key", name, "secret", secret, "algorithm", algorithm]
+    | [algorithm, name, secret]) = words[..]
+    else {
         bail!("{} should hold what tsig-keygen writes, or one line of ALGORITHM:NAME:SECRET", path.display());
     };
     Ok(TransferKey {
@@ -131,7 +134,7 @@ impl Client {
     }
 
     async fn import(&self, zone: &Host, path: &Path) -> Result<()> {
-        let file = read_at_most(path, selvedge_zone::file::MAX_BYTES as u64)?;
+        let file = read_at_most(path, selvedge_zone::Records::MOST_BYTES as u64)?;
         let bar = progress(
             format!("Importing {zone}"),
             file.len() as u64,
@@ -145,7 +148,9 @@ impl Client {
             .await;
         let is_in_the_file =
             outcome.as_ref().is_err_and(|error| Refused::is(error, http::StatusCode::UNPROCESSABLE_ENTITY));
-        if is_in_the_file { outcome.with_context(|| path.display().to_string()) } else { outcome }.map(drop)
+        let imported = if is_in_the_file { outcome.with_context(|| path.display().to_string()) } else { outcome }?;
+        imported.problem.inspect(|problem| eprintln!("Before you delegate it here, note that {problem}"));
+        Ok(())
     }
 
     async fn zone_key(&self, command: KeyCommand) -> Result<()> {

@@ -166,9 +166,11 @@ impl Subscriber for Following {
     fn report(&self, report: &mut Report) {
         let mut own = self.0.report.lock().clone();
         for held in self.0.held.read().values() {
-            if let Some(Part::Tablet(tablet)) = &*held.open.borrow() {
-                *own.bytes.entry(held.dataset().tenant.clone()).or_default() += tablet.header.borrow().usage.bytes;
-            }
+            *own.bytes.entry(held.dataset().tenant.clone()).or_default() += match &*held.open.borrow() {
+                Some(Part::Tablet(tablet)) => tablet.header.borrow().usage.bytes,
+                Some(Part::Shard(shard)) => shard.usage().bytes,
+                None => 0,
+            };
         }
         report.store = Some(own);
     }

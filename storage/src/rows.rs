@@ -144,11 +144,16 @@ pub async fn change(
     changes: Vec<RowChange>,
 ) -> Result<Vec<RowOutcome>> {
     transaction.read_ahead(changes.iter().map(|change| keys::item(&change.key)).collect()).await?;
-    let mut outcomes = Vec::with_capacity(changes.len());
+    let (mut outcomes, mut read) = (Vec::with_capacity(changes.len()), 0);
     for change in changes {
         let (key, now) = (change.key.clone(), transaction.now);
         let row: Stored = transaction.get(&keys::item(&key)).await?.unwrap_or_default();
         let (size, mut row) = (row.size(&key), row.without_expired(now));
+        read += size as usize;
+        ensure!(
+            read <= MAX_READ_BYTES,
+            refuse(StatusCode::UNPROCESSABLE_ENTITY, "one call changes up to 32 MiB of rows")
+        );
         let outcome = row
             .apply(table, change, now)
             .unwrap_or_else(|why| RowOutcome { problem: Some(why.to_string()), ..RowOutcome::default() });

@@ -19,6 +19,7 @@ use crate::{keys, refuse};
 const REMEMBERED_MILLISECONDS: u64 = 3_600_000;
 /// A reader of the log that is further behind starts anew.
 const LOG_ENTRIES: u64 = 50_000;
+const READ_AHEAD_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
@@ -44,7 +45,7 @@ pub struct Transaction<'a> {
     writes: BTreeMap<Vec<u8>, Option<Bytes>>,
     changed: Vec<String>,
     answers: BTreeMap<u128, Bytes>,
-    undo: Vec<(Vec<u8>, Option<Option<Bytes>>)>,
+    undo: BTreeMap<Vec<u8>, Option<Option<Bytes>>>,
     /// What the database has, read ahead.
     fetched: BTreeMap<Vec<u8>, Option<Bytes>>,
 }
@@ -79,7 +80,12 @@ impl<'a> Transaction<'a> {
     pub async fn read_ahead(&mut self, keys: Vec<Vec<u8>>) -> Result<()> {
         let db = self.db;
         let read = |key: Vec<u8>| async move { db.get(&key).await.map(|value| (key, value)) };
-        self.fetched = stream::iter(keys).map(read).buffer_unordered(32).try_collect().await?;
+        let (mut found, mut bytes) = (stream::iter(keys).map(read).buffer_unordered(32), 0);
+        self.fetched.clear();
+        while let Some((key, value)) = found.try_next().await?.filter(|_| bytes < READ_AHEAD_BYTES) {
+            bytes += value.as_ref().map_or(0, Bytes::len);
+            self.fetched.insert(key, value);
+        }
         Ok(())
     }
 
@@ -93,7 +99,7 @@ impl<'a> Transaction<'a> {
     /// `None` deletes it.
     pub fn set<T: Serialize>(&mut self, key: Vec<u8>, value: Option<&T>) -> Result<()> {
         let before = self.writes.insert(key.clone(), value.map(postcard::to_allocvec).transpose()?.map(Into::into));
-        self.undo.push((key, before));
+        self.undo.entry(key).or_insert(before);
         Ok(())
     }
 
@@ -145,7 +151,7 @@ impl<'a> Transaction<'a> {
         if let Ok(answer) = outcome {
             return self.answers.extend(id.map(|id| (id, answer.clone())));
         }
-        for (key, before) in self.undo.drain(..).rev() {
+        for (key, before) in std::mem::take(&mut self.undo) {
             _ = if let Some(before) = before { self.writes.insert(key, before) } else { self.writes.remove(&key) };
         }
         self.header = header;

@@ -50,6 +50,8 @@ async fn unbound_validates_steered_names_and_denials_through_a_rollover() {
     validates(&old, &cases).await;
     assert_eq!(short(old.address, HOST).await, [node.address.to_string()]);
     assert!(dig(node.address, &["missing.example.test"]).await.contains("NXDOMAIN"), "without the DO bit");
+    node.import("inner.example.test", "@ NS ns.example.\nwww A 192.0.2.8").await.ok();
+    assert_eq!(short(old.address, "www.inner.example.test").await, ["192.0.2.8"], "an unsigned zone within it");
 
     let new = trusting(&add().await[1]).await;
     validates(&old, &cases).await;

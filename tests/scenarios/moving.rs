@@ -15,7 +15,7 @@ async fn fleet() -> (Node, Pebble, Origin, Server) {
 #[tokio::test]
 async fn a_hosted_zone_gives_certificates_and_wildcards_before_its_hosts_are_switched() {
     let (node, pebble, origin, _resolver) = fleet().await;
-    node.import("example.test", "@ NS ns.example.\nwww A 192.0.2.1\n*.app A 192.0.2.1").await.ok();
+    node.import("example.test", "@ NS ns.example.\nwww A 192.0.2.1\n*.app CNAME www").await.ok();
     node.deploy(site(&origin, "").replace(HOST, "www.example.test', '*.app.example.test")).await.ok();
     let check = async || node.operate("site check lab").await;
     assert!(!check().await.status.success());

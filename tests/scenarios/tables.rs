@@ -84,17 +84,23 @@ async fn files_are_read_as_spreadsheets_save_them_and_survive_an_export() {
         import(&format!("t{number}"), file.as_bytes()).await.ok();
         assert_eq!(depot.run(&format!("table export t{number}")).await, expected, "{file}");
     }
+    import("prices", b"\"[Item\ncode]\";Preis, EUR\r\na1;12,50").await.ok();
+    import("prices", b"key|Preis, EUR|more\na1").await.ok();
+    assert_eq!(depot.run("table export prices").await, r#"{"Preis, EUR":"12,50","key":"a1"}"#);
     let exported = depot.run("table export t0 --csv").await;
     assert!(exported.contains(",'=1+1\r\nb,-5,"), "a formula stays text: {exported}");
     depot.run("table create again").await;
     assert_eq!(depot.api.call("put", "/v1/tables/again/file", exported).await.1, json!({"rows": 2}));
     assert_eq!(depot.run("table export again").await, expected);
 
-    let faults: [(&[u8], &str); 8] = [
+    let faults: [(&[u8], &str); 11] = [
         (b"key,a\nx,1\nx,2", "line 3: its key is that of line 2"),
         (b"key,a\nx,1\n,2", "line 3: its key is empty"),
         (b"key,a\nx,1\ny,1,5", "line 3: its cell 3 has no heading"),
         (b"key,a\nx,1\ny,Zo\xeb", "line 3: it is not UTF-8"),
+        (b"key,a\r\n\r\nx,\"1\r\n\"\r\nx,2", "line 5: its key is that of line 3"),
+        (b"key,a\nx,\"Hat\ny,\"Cap\"", "line 2: text follows a closing quote"),
+        (b"Report\nkey,a\nx,1", "no title above it"),
         (b"key,a,a\nx,1,2", "\"a\" twice"),
         (b"key,a\nx,\"open\ny,2\n", "line 2: a quote is not closed"),
         (b"\xff\xfek\0e\0y\0", "not UTF-8"),
@@ -125,5 +131,19 @@ async fn a_tenant_has_its_own_data_within_its_quotas() {
     own("row set t k v=1").await.fails_in_a_sentence(&["quota of stored data"]);
     own("object delete b large").await.ok();
     eventually("it has room", async || own("row set t k v=1").await.status.success()).await;
+    let limited = depot.run("token create --tenant acme --role deployer --site blog").await;
+    depot.run("domain add acme.test --tenant acme").await;
+    depot.node.write("site", "name = 'blog'\nhosts = ['acme.test']\nroutes = [{ path = '/*', bucket = 'b' }]");
+    depot.node.run_as(&limited, "deploy site").await.fails(&["more rights to the bucket b"]);
+    own("deploy site").await.ok();
+    depot.node.run_as(&limited, "deploy site").await.ok();
+    let repeating = depot.api.with_header("idempotency-key", "same");
+    for key in ["one", "two", "two"] {
+        repeating.ok("post", "/v1/tables/t/changes", json!([{"key": key, "add": {"n": 1}}])).await;
+    }
+    assert_eq!(depot.json("row get t two").await["cells"]["n"], "1");
+    depot.api.ok("post", "/v1/tables/t/changes", json!([{"key": "big", "set": {"v": "x".repeat(1_000_000)}}])).await;
+    let many = json!(vec![json!({"key": "big", "add": {"n": 1}}); 400]).to_string();
+    assert_eq!(depot.api.call("post", "/v1/tables/t/changes", many).await.0, 422);
     depot.node.operate("tenant delete acme").await.fails_in_a_sentence(&["still has the bucket b"]);
 }

@@ -158,3 +158,33 @@ async fn a_backup_has_the_zones_and_their_keys() {
         assert!(answer.len() == 1 && answer == short(node.address, question).await, "{answer:?}");
     }
 }
+
+#[tokio::test]
+async fn a_wildcard_site_has_the_hosts_that_exist_for_their_mail() {
+    let Lab { node, origin } = Lab::new().await;
+    node.deploy(crate::lab::site(&origin, "").replace(HOST, "*.example.test")).await.ok();
+    node.operate("settings set name_servers=ns.cdn.test").await.ok();
+    let zone = format!("{HEAD}www A 192.0.2.1\nshop MX 1 www\n_dmarc.blog TXT v\n");
+    assert!(node.import("example.test", zone).await.stderr.contains("@ NS ns.cdn.test"));
+    node.operate("zone steer example.test *.example.test").await.ok();
+    assert_eq!(short(node.address, HOST).await, ["192.0.2.1"]);
+    node.operate("zone steer example.test www.example.test").await.ok();
+    for host in ["www", "shop", "blog"] {
+        assert_eq!(short(node.address, &format!("{host}.example.test")).await, [node.address.to_string()]);
+    }
+    node.run(&["record", "add", "example.test", "h", "HTTPS", "1 svc.example.net alpn=h2"]).await.ok();
+    assert!(short(node.address, "h.example.test HTTPS").await[0].starts_with("1 svc.example.net. "));
+}
+
+#[tokio::test]
+async fn a_small_file_cannot_generate_more_than_the_quota() {
+    let node = Node::control("control", &[]).await;
+    node.operate("tenant create acme --domain acme.test").await.ok();
+    node.operate("tenant set acme quotas.zone_records=5000").await.ok();
+    for line in ["$GENERATE 0-4294967295 x TSIG x".to_owned(), format!("$GENERATE 1-4000 x$ TXT {}", "a".repeat(900))] {
+        node.write("file", format!("@ NS ns.example.\n{line}"));
+        node.operate("zone import acme.test file --tenant acme")
+            .await
+            .fails_in_a_sentence(&["line 2", "may have up to"]);
+    }
+}

@@ -18,8 +18,11 @@ use domain::dep::octseq::Parser;
 use domain::rdata::ZoneRecordData;
 use domain::zonefile::inplace::{Entry, Zonefile};
 
-use crate::kind::{A, AAAA, CERT, HTTPS, LOC, NAPTR, RRSIG, SOA, SPF, SVCB, TXT, URI};
+use crate::kind::{A, AAAA, CERT, DS, HTTPS, LOC, NAPTR, RRSIG, SOA, SPF, SVCB, TXT, URI};
 use crate::{entries, kind, location, name};
+
+const SSHFP: u16 = 44;
+const CDS: u16 = 59;
 
 /// SMIMEA is written as TLSA is, and DHCID as OPENPGPKEY.
 fn written_like(kind: u16) -> Rtype {
@@ -140,6 +143,12 @@ pub(crate) fn from_tokens(kind: u16, tokens: &[&[u8]], origin: &[u8]) -> Result<
                 .try_for_each(|token| seconds(token).map(|number| data.extend(number.to_be_bytes())))?;
             data
         }
+        (DS | CDS, [tag, algorithm, rest @ ..]) if let Some(known) = SecurityAlgorithm::from_mnemonic(algorithm) => {
+            from_tokens(kind, &[&[tag, known.to_int().to_string().as_bytes()], rest].concat(), origin)?
+        }
+        _ if matches!(parsed(kind, &[]), Some(ZoneRecordData::Unknown(_))) => {
+            bail!("write the data of a record of type {} as \\# LENGTH HEX (RFC 3597)", kind::text(kind))
+        }
         _ => by_library(kind, tokens, origin)
             .map_err(|why| anyhow!("that is not the data of a record of type {} ({why})", kind::text(kind)))?,
     })
@@ -183,6 +192,14 @@ pub(crate) fn is_valid(kind: u16, data: &[u8]) -> bool {
         _ if kind::names_in(kind).is_some() => {
             names_and_rest(kind, data).is_some_and(|(_, rest)| rest.len() == if kind == SOA { 20 } else { 0 })
         }
+        // By the type of their digest.
+        DS | CDS if let [_, _, _, digest @ (1 | 2 | 4), rest @ ..] = data => {
+            rest.len() == [0, 20, 32, 0, 48][usize::from(*digest)]
+        }
+        SSHFP if let [_, digest @ (1 | 2), rest @ ..] = data => rest.len() == [0, 20, 32][usize::from(*digest)],
+        LOC => data.len() == 16,
+        URI => data.len() >= 4,
+        CERT => data.len() > 5,
         TXT | SPF => !data.is_empty() && parsed(TXT, data).is_some(),
         // A compression pointer would come out longer.
         _ => parsed(kind, data)

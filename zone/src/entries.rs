@@ -37,6 +37,7 @@ impl<'a> Entries<'a> {
             match &self.rest[end..] {
                 [] | [b'\r' | b'\n', ..] if is_quoted => return Err((self.line, "a quote is not closed on its line")),
                 [] | [b'\r' | b'\n', ..] => break,
+                [0x1b, ..] => return Err((self.line, "it has a terminal's colour codes")),
                 [b'\\', next, ..] if !b"\r\n".contains(next) => end += 1,
                 [b'"', ..] if is_quoted && self.rest[0] == b'"' => {
                     end += 1;

@@ -7,8 +7,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::entries::{Entries, Entry};
 use crate::{Draft, Record, Records, Soa, data, generate, kind, name};
 
-pub const MAX_BYTES: usize = 256 << 20;
-
 struct Reader<'a> {
     zone: &'a [u8],
     origin: Vec<u8>,
@@ -18,6 +16,8 @@ struct Reader<'a> {
     last_ttl: Option<u32>,
     draft: Draft,
     most: usize,
+    /// By `$GENERATE`, whether they made records or not.
+    rounds: usize,
 }
 
 /// A zone without SOA or NS records gets them for `name_servers`. An error names its line.
@@ -31,6 +31,7 @@ pub fn parse(text: &[u8], zone: &[u8], name_servers: &[Vec<u8>], most: usize) ->
         last_ttl: None,
         draft: Draft::default(),
         most,
+        rounds: 0,
     };
     let mut lines = Vec::new();
     for entry in Entries::new(text) {
@@ -70,7 +71,10 @@ impl Reader<'_> {
             (Some(b"GENERATE"), [range, owner, rest @ .., template]) => {
                 let template =
                     template.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(template);
+                ensure!(tokens.concat().len() <= 1024, "$GENERATE has up to 1,024 bytes");
                 for number in generate::range(range)? {
+                    self.rounds += 1;
+                    ensure!(self.rounds <= self.most, "the zone may have up to {} records", self.most);
                     let (owner, data) = (generate::expand(owner, number)?, generate::expand(template, number)?);
                     let data = Entries::new(&data)
                         .next()
@@ -95,6 +99,11 @@ impl Reader<'_> {
         if let Some(own) = (kind == kind::SOA).then(|| self.own_name(text)).transpose()?.flatten() {
             return Ok(own);
         }
+        self.name(text)
+    }
+
+    /// It refuses what could mean two things.
+    fn name(&self, text: &[u8]) -> Result<Vec<u8>> {
         if text.split(|byte| *byte == b'.').next() == Some(b"\\052") {
             bail!("\\052 is a star at Route 53, but the digit 4 in a zone file: write the one that is meant");
         }
@@ -142,6 +151,8 @@ impl Reader<'_> {
         if let Some(text) = owner {
             self.owner = Some(self.owner(text, kind)?);
         }
+        let (before, names) = kind::names_in(kind).filter(|_| tokens.first() != Some(&&br"\#"[..])).unwrap_or_default();
+        tokens.iter().skip(before / 2).take(names).try_for_each(|target| self.name(target).map(drop))?;
         let (owner, data) =
             (self.owner.as_deref().unwrap_or(&self.origin), data::from_tokens(kind, tokens, &self.origin)?);
         self.last_ttl =
@@ -149,6 +160,7 @@ impl Reader<'_> {
         let ttl = ttl.or(self.default_ttl).or(self.last_ttl).unwrap_or(3600);
         ensure!(ttl <= i32::MAX as u32, "a TTL is at most {}", i32::MAX);
         ensure!(self.draft.count() < self.most, "the zone may have up to {} records", self.most);
+        Records::check_size(self.draft.bytes(), self.most)?;
         self.draft.push(Record { owner, kind, ttl, data: &data })
     }
 }

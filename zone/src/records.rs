@@ -123,6 +123,10 @@ impl Draft {
         self.bytes
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }
@@ -212,6 +216,17 @@ pub struct Records(Bytes);
 impl Records {
     pub const MOST: usize = 4_000_000;
     pub const MOST_BYTES: usize = 256 << 20;
+
+    /// For a zone that may have so many records.
+    pub fn most_bytes(records: usize) -> usize {
+        (records * 256).clamp(1 << 20, Self::MOST_BYTES)
+    }
+
+    pub fn check_size(bytes: usize, records: usize) -> Result<()> {
+        let most = Self::most_bytes(records);
+        ensure!(bytes <= most, "the zone's records may have up to {most} bytes");
+        Ok(())
+    }
 
     pub fn from_stored(bytes: Bytes) -> Result<Self> {
         ensure!(bytes.starts_with(HEADER), "the zone has a format that needs a newer selvedge");

@@ -58,7 +58,7 @@ pub fn push<T: Composer>(answer: &mut AnswerBuilder<T>, record: Record<'_>) -> R
     Ok(answer.push(composable(record)?)?)
 }
 
-/// `None` if the primary has nothing newer than `have`. It may have up to `most` records.
+/// `None` if the primary has the serial of `have`. It may have up to `most` records, and an older serial.
 pub async fn fetch(
     primary: SocketAddr,
     zone: &[u8],
@@ -72,7 +72,7 @@ pub async fn fetch(
         let (zone, since) = (zone.to_vec(), since.cloned());
         let records = tokio::task::spawn_blocking(move || assemble(&received, &zone, since.as_ref())).await??;
         ensure!(records.iter().nth(most).is_none(), "the zone may have up to {most} records");
-        Ok(Some(records).filter(|new| have.is_none_or(|old| new.soa().is_newer_than(old.soa().serial))))
+        Ok(Some(records).filter(|new| have.is_none_or(|old| new.soa().serial != old.soa().serial)))
     };
     match attempt(have).await {
         // The primary may know no IXFR, or its differences may not fit what we have.
@@ -127,7 +127,10 @@ async fn receive(
             let (owner, kind, mut data) = (record.owner().to_vec(), record.rtype().to_int(), Vec::new());
             record.data().compose_rdata(&mut data)?;
             match (Soa::of(&data).filter(|_| kind == kind::SOA), newest) {
-                (Some(soa), None) if since.is_some_and(|since| !soa.is_newer_than(since.soa().serial)) => {
+                (Some(soa), None)
+                    if let Some(ours) = since.map(Records::soa).filter(|ours| !soa.is_newer_than(ours.serial)) =>
+                {
+                    ensure!(soa.serial == ours.serial, "it has an older zone");
                     return Ok(None);
                 }
                 (Some(soa), None) => newest = Some(soa),

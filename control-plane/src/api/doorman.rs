@@ -39,7 +39,8 @@ pub(crate) struct Doorman {
     /// The tokens that were valid when they were last used, with their tenants' IDs.
     known: Cache<Digest, (Token, u64)>,
     uploads: Cache<Name, Arc<Semaphore>>,
-    data: Cache<Name, Arc<Semaphore>>,
+    /// For streams, and for the others.
+    data: Cache<(Name, bool), Arc<Semaphore>>,
 }
 
 impl Doorman {
@@ -55,7 +56,16 @@ impl Doorman {
 
     /// A tenant's requests hold up to 128 MiB of data on their way through. Others wait.
     pub async fn data_place(&self, tenant: &Name, bytes: u64) -> Option<OwnedSemaphorePermit> {
-        let room = self.data.get_with_by_ref(tenant, || Arc::new(Semaphore::new(128 << 20)));
+        self.place(tenant, false, bytes).await
+    }
+
+    /// Its uploads have as much again, so that slow ones hold up nothing else.
+    pub async fn stream_place(&self, tenant: &Name, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        self.place(tenant, true, bytes).await
+    }
+
+    async fn place(&self, tenant: &Name, is_stream: bool, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        let room = self.data.get_with((tenant.clone(), is_stream), || Arc::new(Semaphore::new(128 << 20)));
         room.acquire_many_owned(bytes.min(super::extract::MAX_DATA_BYTES as u64) as u32).await.ok()
     }
 
@@ -197,7 +207,7 @@ impl<N: Need> FromRequestParts<Arc<ControlPlane>> for May<N> {
             named => control.tenant(named.as_ref().unwrap_or(&token.tenant))?,
         };
         let only_takes_away = matches!(parts.method, Method::GET | Method::HEAD | Method::DELETE)
-            || N::ROLE == Some(AccessRole::PurgeOnly);
+            || matches!(N::ROLE, Some(AccessRole::PurgeOnly | AccessRole::Viewer));
         if tenant.settings.suspended && !is_operator && !only_takes_away {
             return Err(forbidden("this tenant is suspended, so it can only read, purge and delete"));
         }

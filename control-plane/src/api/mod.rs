@@ -171,7 +171,7 @@ impl Api {
         if head.headers.contains_key(IDEMPOTENCY_KEY) && !head.method.is_safe() && !is_upload {
             let headers = [TENANT, IF_MATCH, IF_NONE_MATCH].map(|name| head.headers.get(name).cloned());
             let mut all = format!("{} {:?} {headers:?}", head.method, head.uri.path_and_query());
-            // Data may be too large to read before the token has been checked, so its key alone tells a repeat.
+            // Data may be too large to read before the token has been checked, so the store's client adds that.
             if in_bucket.is_none() && !head.uri.path().ends_with("/changes") {
                 let bytes = read(body, MAX_JSON_BYTES).await?;
                 (all, body) = (format!("{all} {}", Digest::of(&bytes)), bytes.into());

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::doorman::{DeployAll, May, ReadData, ViewAll, WriteData};
+use super::doorman::{Administer, DeployAll, May, ReadData, ViewAll, WriteData};
 use super::extract::{Valid, read, read_large};
 use super::paging::{Page, Paging};
 use super::{Answer, Control, Named, Paged, Routes};
@@ -120,9 +120,10 @@ async fn put_object(
     Valid(Path((name, object))): Within<String>,
     request: Request,
 ) -> Answer<BucketChanged> {
-    let (bucket, _place) =
-        (control.dataset(&may, &Kind::Bucket.named(&name))?, control.doorman.data_place(&may.tenant, 16 << 20).await);
-    Ok(Json(bucket.put(change(object, request.headers())?, Body::stream(request.into_body())).await?))
+    let (bucket, change) = (control.dataset(&may, &Kind::Bucket.named(&name))?, change(object, request.headers())?);
+    let body = Body::stream(request.into_body());
+    let _place = control.doorman.stream_place(&may.tenant, body.length().unwrap_or(u64::MAX).min(16 << 20)).await;
+    Ok(Json(bucket.put(change, body).await?))
 }
 
 /// Appends a record of up to 1 MiB to an object, and makes that if need be.
@@ -179,7 +180,7 @@ async fn put_chunk(
 ) -> Answer<Digest> {
     let (bucket, body) = (control.dataset(&may, &Kind::Bucket.named(&name))?, Body::stream(request.into_body()));
     let _place =
-        control.doorman.data_place(&may.tenant, body.length().unwrap_or(u64::MAX).min(CHUNK_BYTES as u64)).await;
+        control.doorman.stream_place(&may.tenant, body.length().unwrap_or(u64::MAX).min(CHUNK_BYTES as u64)).await;
     let stored = bucket.put_chunk(read(body, CHUNK_BYTES).await?).await?;
     if stored == digest { Ok(Json(digest)) } else { Err(Error::invalid("the chunk does not match its digest")) }
 }
@@ -219,7 +220,7 @@ async fn put_snapshot(
 #[utoipa::path(delete, path = "/v1/buckets/{name}/snapshots/{label}", params(("name" = Name, Path), ("label" = Name, Path)),
     responses((status = 200, description = "It is gone.", body = Snapshot)))]
 async fn delete_snapshot(
-    may: May<DeployAll>,
+    may: May<Administer>,
     State(control): Control,
     Valid(Path((name, label))): Within<Name>,
 ) -> Answer<Snapshot> {

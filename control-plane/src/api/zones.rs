@@ -111,7 +111,7 @@ async fn import_zone(
     request: Request,
 ) -> Changed {
     let _place = control.doorman.upload_place(&may.tenant).await;
-    let most = (most_records(&control.tenant(&may.tenant)?) * 256).clamp(1 << 20, selvedge_zone::file::MAX_BYTES);
+    let most = selvedge_zone::Records::most_bytes(most_records(&control.tenant(&may.tenant)?));
     control.import_zone(&may, &zone, read(Body::stream(request.into_body()), most).await?).await.map(Json)
 }
 

@@ -6,7 +6,7 @@ mod steered;
 use std::net::IpAddr;
 use std::ops::Range;
 
-use selvedge_zone::{Record, kind, name};
+use selvedge_zone::{Draft, Record, kind, name};
 
 use crate::catalog::Hosted;
 use crate::overlay::Overlay;
@@ -69,11 +69,14 @@ impl<'a, 'r> Lookup<'a, 'r> {
         // The parent has a zone's DS records.
         let parent =
             name::parent(name).filter(|_| self.kind == kind::DS).and_then(|parent| dns.zone_of(parent, &zones));
-        let parent = parent.filter(|hosted| {
-            hosted
-                .served()
-                .is_some_and(|zone| matches!(zone.find(name, kind::DS), Found::Exact(own) if has(own, kind::NS)))
-        });
+        let delegates = |zone: &Zone| matches!(zone.find(name, kind::DS), Found::Exact(own) if has(own, kind::NS));
+        if let Some(hosted) = parent.filter(|hosted| hosted.signer.is_some())
+            && let Some(zone) = hosted.served().filter(|zone| !delegates(zone))
+            && let Some(child) = dns.catalog.zones.get(name, &zones).and_then(|child| child.served())
+        {
+            return self.deny_delegation(hosted, zone, child);
+        }
+        let parent = parent.filter(|hosted| hosted.served().is_some_and(delegates));
         let hosted = parent.or_else(|| dns.zone_of(name, &zones));
         match (self.kind, hosted) {
             (kind::AXFR, _) | (kind::IXFR, None) => return Code::Refused,
@@ -105,6 +108,21 @@ impl<'a, 'r> Lookup<'a, 'r> {
         code
     }
 
+    /// A zone within a signed one that has no NS records for it counts as delegated without a key, or it would be bogus.
+    fn deny_delegation(&mut self, hosted: &Hosted, zone: &Zone, child: &Zone) -> Code {
+        let mut servers = Draft::default();
+        of_kind(child.at(&child.apex), kind::NS).for_each(|server| _ = servers.push(server));
+        let (records, overlay) = (&servers.into_packed(), Overlay::default());
+        self.reply.bytes[2] |= AUTHORITATIVE;
+        self.nothing(Place {
+            hosted: Some((hosted, zone)),
+            name: &child.apex,
+            found: Found::Exact(records),
+            records,
+            overlay,
+        })
+    }
+
     fn lone_host(&mut self, name: &[u8]) -> Code {
         let (dns, claims) = (self.dns, self.dns.catalog.claims.guard());
         let overlay = dns.overlay(name, None, &claims);
@@ -125,6 +143,13 @@ impl<'a, 'r> Lookup<'a, 'r> {
         let mut place = Place { hosted: Some((hosted, zone)), name, found, records: &[], overlay: Overlay::default() };
         match found {
             Found::Delegated(records, cut) => {
+                // A referral to ourselves would lead nowhere.
+                let ours = &self.dns.catalog.platform.load().name_servers;
+                if of_kind(records, kind::NS).any(|server| ours.contains(&server.data.to_ascii_lowercase()))
+                    && let code @ Code::NoError = self.lone_host(name)
+                {
+                    return Ok(code);
+                }
                 return Ok(self.refer(Place { name: cut, records, found: Found::Exact(records), ..place }));
             }
             Found::Redirected(records, cut) => return self.redirect(name, Place { name: cut, records, ..place }),
@@ -140,7 +165,12 @@ impl<'a, 'r> Lookup<'a, 'r> {
             return self.answer(place);
         }
         let (dns, claims) = (self.dns, self.dns.catalog.claims.guard());
-        self.answer(Place { overlay: dns.overlay(name, Some((hosted, found)), &claims), ..place })
+        let overlay = dns.overlay(name, Some((hosted, found)), &claims);
+        // A challenge makes its name exist, so no wildcard covers that.
+        if matches!(found, Found::Wildcard(..)) && overlay.texts().next().is_some() {
+            (place.found, place.records) = (Found::Exact(&[]), &[]);
+        }
+        self.answer(Place { overlay, ..place })
     }
 
     #[inline]

@@ -142,7 +142,7 @@ pub struct TenantStatus {
     pub sites: usize,
     pub plugins: usize,
     pub storage_bytes: u64,
-    /// In its buckets and tables.
+    /// In its buckets, tables and indexes.
     pub data_bytes: u64,
     /// In this month. It is a few seconds behind.
     pub transfer_bytes: u64,

@@ -11,8 +11,8 @@ use futures_util::future::join_all;
 use http::StatusCode;
 use selvedge_link::Channel;
 use selvedge_link::calls::Call;
-use selvedge_model::Name;
 use selvedge_model::data::{Assignment, Dataset, Usage};
+use selvedge_model::{Digest, Name};
 use selvedge_net::{Body, Refusal};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
@@ -106,7 +106,10 @@ impl Handle {
     }
 
     pub(crate) async fn write<T: DeserializeOwned>(&self, part: usize, write: Write) -> Outcome<T> {
-        self.ask(part, Ask::Write(self.retry.unwrap_or_else(|| fastrand::u128(..)), write)).await
+        // Another write under the same key is no repeat.
+        let id = self.retry.map(|retry| encode(&(retry, &write))).transpose()?;
+        let id = id.and_then(|whole| Digest::of(whole).0.first_chunk().copied());
+        self.ask(part, Ask::Write(id.map_or_else(|| fastrand::u128(..), u128::from_be_bytes), write)).await
     }
 
     /// Of each tablet or shard. One that is not ready on all its nodes has none.

@@ -3,6 +3,7 @@
 //! [`Stores`] knows the datasets and the store nodes. A [`Handle`] is one dataset, with a file of methods for each kind.
 
 mod buckets;
+mod cells;
 mod gather;
 mod handle;
 mod search;
@@ -107,6 +108,8 @@ impl Subscriber for Stores {
         } else if known.by_id.remove(&dataset.id).is_some() {
             known.by_name.remove(&name);
         }
+        // Those who wait hold the channel's lock while they read this.
+        drop(known);
         self.changed.send_replace(());
     }
 

@@ -5,13 +5,14 @@ use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use selvedge_model::data::{MAX_ROW_BYTES, Row, RowChange, RowOutcome, TableSpec, Value};
+
+use crate::cells::Records;
 use serde_json::value::RawValue;
 
 /// Above any row that a table takes, however it is escaped.
-const MAX_LINE_BYTES: u64 = 8 * MAX_ROW_BYTES as u64;
+pub(crate) const MAX_LINE_BYTES: u64 = 8 * MAX_ROW_BYTES as u64;
 
-/// An empty row that follows a CSV file. It shows in a cell whose quote is not closed.
-const END: &str = "\n\u{2003}\u{205f}\n";
+const MAX_COLUMNS: usize = 16_384;
 
 pub type Changes<'a> = Box<dyn Iterator<Item = Result<RowChange>> + Send + 'a>;
 /// Each row's line, and its columns in order.
@@ -33,9 +34,17 @@ pub fn read<'a>(mut file: impl BufRead + Send + 'a, key: Option<String>, table: 
     }
     ensure!(!first.starts_with(b"PK\x03\x04"), "the file is a workbook: save it as CSV");
     ensure!(!first.contains(&0), "the file is not UTF-8 text: save it as \"CSV UTF-8\"");
-    ensure!(!first.trim_ascii_start().starts_with(b"["), "the file is one JSON array: write one object on each line");
+    let is_array =
+        first.trim_ascii().strip_prefix(b"[").is_some_and(|rest| matches!(rest.trim_ascii(), [] | [b'{' | b']', ..]));
+    ensure!(!is_array, "the file is one JSON array: write one object on each line");
     let is_json = first.trim_ascii_start().starts_with(b"{");
-    let rows = if is_json { json_lines(std::io::Cursor::new(first).chain(file)) } else { csv_rows(first, file)? };
+    let (rows, columns) = if is_json {
+        (json_lines(std::io::Cursor::new(first).chain(file)), Vec::new())
+    } else {
+        csv_rows(first, file)?
+    };
+    let has_key = columns.iter().any(|name| name.eq_ignore_ascii_case("key"));
+    let key = key.or(columns.into_iter().find(|name| !name.is_empty() && !has_key));
     let mut seen = HashMap::new();
     let mut change = move |line: u64, mut fields: Vec<(String, Option<Value>)>| {
         let wanted = key.as_deref().unwrap_or("key");
@@ -43,9 +52,7 @@ pub fn read<'a>(mut file: impl BufRead + Send + 'a, key: Option<String>, table: 
             .iter()
             .position(|(name, _)| name == wanted)
             .or_else(|| fields.iter().position(|(name, _)| name.eq_ignore_ascii_case(wanted)));
-        let place = place
-            .or((key.is_none() && !is_json).then_some(0))
-            .with_context(|| format!("it has no column {wanted:?} for its key"))?;
+        let place = place.with_context(|| format!("it has no column {wanted:?} for its key"))?;
         let key = String::from_utf8(fields.remove(place).1.context("its key is empty")?.0.into())?;
         let change = RowChange { key, set: fields.into_iter().collect(), ..RowChange::default() };
         change.check(table)?;
@@ -62,7 +69,7 @@ pub fn read<'a>(mut file: impl BufRead + Send + 'a, key: Option<String>, table: 
 }
 
 #[derive(Debug)]
-struct Misread(u64, String);
+pub(crate) struct Misread(pub u64, pub String);
 
 impl std::error::Error for Misread {}
 
@@ -86,62 +93,48 @@ fn json_lines<'a>(file: impl BufRead + Send + 'a) -> Fields<'a> {
     )
 }
 
-fn csv_rows<'a>(first: Vec<u8>, rest: impl Read + Send + 'a) -> Result<Fields<'a>> {
-    let heading = first.split(|byte| *byte == b'\r').next().unwrap_or_default().trim_ascii_end();
-    let outside_quotes: Vec<_> = heading.split(|byte| *byte == b'"').step_by(2).flatten().copied().collect();
-    let frequency = |separator: &u8| outside_quotes.iter().filter(|byte| *byte == separator).count();
+/// Also returns the heading.
+fn csv_rows<'a>(mut first: Vec<u8>, mut rest: impl BufRead + Send + 'a) -> Result<(Fields<'a>, Vec<String>)> {
+    // A heading may have line ends within its quotes.
+    rest.by_ref().take(64 << 10).read_to_end(&mut first)?;
+    let outside_quotes: Vec<_> = first.split(|byte| *byte == b'"').step_by(2).flatten().copied().collect();
+    let heading = outside_quotes.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default().trim_ascii_end();
+    // In a tie the last wins: a comma is the likeliest to be part of a name.
+    let frequency = |separator: &u8| heading.iter().filter(|byte| *byte == separator).count();
     let (separator, is_stated) = match heading {
         [b's', b'e', b'p', b'=', stated] => (*stated, true),
-        _ => (b"\t;,".iter().copied().max_by_key(frequency).unwrap_or(b','), false),
+        _ => (b"|,;\t".iter().copied().max_by_key(frequency).unwrap_or(b','), false),
     };
-    let mut builder = csv::ReaderBuilder::new();
-    let records = builder
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(std::io::Cursor::new(first).chain(rest).chain(END.as_bytes()))
-        .into_byte_records();
-    let text = |record: csv::Result<csv::ByteRecord>| {
-        let record = record?;
-        let line = record.position().map_or(0, csv::Position::line);
-        let record = csv::StringRecord::from_byte_record(record)
-            .map_err(|_| Misread(line, "it is not UTF-8 text: save the file as \"CSV UTF-8\"".to_owned()))?;
-        anyhow::Ok((line, record))
-    };
-    let mut records = records
+    let mut records = Records::new(std::io::Cursor::new(first).chain(rest), separator)
         .skip(is_stated.into())
-        .map(text)
-        .filter(|it| !it.as_ref().is_ok_and(|(_, record)| record.iter().all(|cell| cell.trim().is_empty())));
+        .filter(|it| !it.as_ref().is_ok_and(|(_, cells)| cells.iter().all(|cell| cell.trim().is_empty())));
     let (_, heading) = records.next().context("the file has no rows")??;
     let names: Vec<_> = heading.iter().map(|name| unguarded(name.trim()).to_owned()).collect();
     let mut seen = BTreeSet::new();
     if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
         bail!("the heading has the column {twice:?} twice");
     }
-    let row = move |record: Result<(u64, csv::StringRecord)>| {
-        let (line, record) = record?;
-        if let Some(stray) =
-            (0..record.len()).find(|at| !record[*at].trim().is_empty() && names.get(*at).is_none_or(String::is_empty))
-        {
-            bail!(Misread(
-                line,
-                format!("its cell {} has no heading: a cell with the separator in it needs quotes", stray + 1)
-            ));
-        } else if record.iter().next_back().is_some_and(|last| last.ends_with(END)) {
-            bail!(Misread(line, "a quote is not closed".to_owned()));
+    ensure!(
+        seen.len() > 1,
+        "the first line names only one column: it must name the key and at least one more, with no title above it"
+    );
+    ensure!(names.len() <= MAX_COLUMNS, "the heading has over 16,384 columns");
+    let columns = names.clone();
+    let row = move |record: Result<(u64, Vec<String>)>| {
+        let ((line, cells), mut fields) = (record?, Vec::new());
+        for (at, cell) in cells.iter().enumerate() {
+            match names.get(at).filter(|name| !name.is_empty()) {
+                Some(name) => fields.push((name.clone(), (!cell.is_empty()).then(|| Value::text(unguarded(cell))))),
+                None if cell.trim().is_empty() => {}
+                None => bail!(Misread(
+                    line,
+                    format!("its cell {} has no heading: a cell with the separator in it needs quotes", at + 1)
+                )),
+            }
         }
-        let value = |at: usize| record.get(at).filter(|cell| !cell.is_empty()).map(|cell| Value::text(unguarded(cell)));
-        Ok((
-            line,
-            names
-                .iter()
-                .enumerate()
-                .filter(|(_, name)| !name.is_empty())
-                .map(|(at, name)| (name.clone(), value(at)))
-                .collect(),
-        ))
+        Ok((line, fields))
     };
-    Ok(Box::new(records.map(row)))
+    Ok((Box::new(records.map(row)), columns))
 }
 
 /// Whether a spreadsheet would take it for a formula, or an import would take an apostrophe from it.

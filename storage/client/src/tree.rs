@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 /// Up to so many nodes, one that asks all the others is fastest.
-const FLAT_NODES: usize = 64;
+const FLAT_NODES: usize = 32;
 const MAX_FAN_OUT: usize = 32;
 /// Nothing is hedged sooner.
 const LEAST_HEDGE: Duration = Duration::from_millis(2);

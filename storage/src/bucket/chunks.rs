@@ -37,6 +37,8 @@ pub struct Chunk {
     pub size: u32,
     pub checksums: Vec<u32>,
     uses: u64,
+    /// An upload may name it until this second.
+    promised: u64,
     /// While it has no use: the second until which it is kept, during which it counts towards the quota if it is awaited.
     idle: Option<(u64, bool)>,
 }
@@ -54,7 +56,8 @@ impl Chunk {
 
     fn save(mut self, transaction: &mut Transaction<'_>, is_awaited: bool) -> Result<()> {
         let (digest, before, had_timer) = (self.blob.digest, self.awaited_bytes(), self.idle.is_some());
-        let until = transaction.second() + if is_awaited { transaction.grace * RESUMABLE } else { 0 };
+        self.promised = if is_awaited { transaction.second() + transaction.grace * RESUMABLE } else { self.promised };
+        let until = transaction.second().max(self.promised);
         self.idle = (self.uses == 0).then_some((until, is_awaited));
         if self.idle.is_some() && !had_timer {
             transaction.set_timer(until, &Timer::Chunk(digest))?;
@@ -70,8 +73,7 @@ pub async fn keep(transaction: &mut Transaction<'_>, digests: Vec<Digest>) -> Re
     let mut missing = Vec::new();
     for digest in digests {
         match transaction.get::<Chunk>(&keys::chunk(&digest)).await? {
-            Some(idle @ Chunk { uses: 0, .. }) => idle.save(transaction, true)?,
-            Some(_) => {}
+            Some(chunk) => chunk.save(transaction, true)?,
             None => missing.push(digest),
         }
     }
@@ -96,7 +98,9 @@ pub async fn assemble(transaction: &mut Transaction<'_>, digests: &[Digest]) -> 
         let chunk: Chunk = transaction.get(&keys::chunk(digest)).await?.ok_or_else(missing)?;
         size += u64::from(chunk.size);
         transaction.set(keys::extent(content, size), Some(&Extent::Chunk(*digest)))?;
-        Chunk { uses: chunk.uses + 1, ..chunk }.save(transaction, false)?;
+        // The upload that has brought it needs no promise any more.
+        Chunk { uses: chunk.uses + 1, promised: if chunk.uses == 0 { 0 } else { chunk.promised }, ..chunk }
+            .save(transaction, false)?;
     }
     Ok((content, size))
 }
@@ -143,7 +147,7 @@ impl Tablet {
         let (digest, checksums) =
             aside(move || Ok((Digest::of(&summed), summed.chunks(BLOCK).map(crc32fast::hash).collect()))).await?;
         let blob = Blob { digest, began: now() as u64, salt: fastrand::u64(..) };
-        let chunk = Chunk { blob, size: bytes.len() as u32, checksums, uses: 0, idle: None };
+        let chunk = Chunk { blob, size: bytes.len() as u32, checksums, uses: 0, promised: 0, idle: None };
         if self.get::<Chunk>(&keys::chunk(&digest)).await?.is_some() {
             let kept = self
                 .submit(Work::Write(fastrand::u128(..), selvedge_store_client::wire::Write::Keep(vec![digest])))

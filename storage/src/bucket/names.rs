@@ -21,6 +21,8 @@ pub struct Version {
     life: std::ops::Range<u64>,
     pub content: u128,
     pub size: u64,
+    /// The greatest size that its content has had, all of which is kept.
+    stored: u64,
     tag: Digest,
     content_type: String,
     cache_control: Option<String>,
@@ -49,7 +51,7 @@ impl Versions {
         self.0
             .chunk_by(|one, next| one.content == next.content)
             .filter_map(<[_]>::last)
-            .map(|it| (it.content, it.size))
+            .map(|it| (it.content, it.stored))
             .collect()
     }
 
@@ -70,6 +72,10 @@ impl Versions {
             after.0.iter_mut().for_each(|old| old.life.end = old.life.end.min(version));
             after.0.extend(new);
             transaction.note_change(name.to_owned());
+        }
+        for same in after.0.chunk_by_mut(|one, next| one.content == next.content) {
+            let stored = same[same.len() - 1].stored;
+            same.iter_mut().for_each(|it| it.stored = stored);
         }
         after.0.retain(|it| {
             it.life.end == u64::MAX || snapshots.iter().any(|snapshot| it.life.contains(&snapshot.version))
@@ -100,7 +106,7 @@ fn new_version(
     content_type: String,
 ) -> Version {
     let (life, modified) = (transaction.header.version..u64::MAX, transaction.second() as i64);
-    Version { life, content, size, tag, content_type, cache_control: None, modified }
+    Version { life, content, size, stored: size, tag, content_type, cache_control: None, modified }
 }
 
 async fn snapshots(transaction: &Transaction<'_>) -> Result<Vec<Snapshot>> {

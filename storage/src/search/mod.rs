@@ -64,16 +64,22 @@ fn schema() -> Schema {
 }
 
 fn analyzer(language: Option<&str>) -> Result<TextAnalyzer> {
-    let plain =
-        TextAnalyzer::builder(SimpleTokenizer::default()).filter(RemoveLongFilter::limit(80)).filter(LowerCaser);
-    let Some(language) = language else { return Ok(plain.filter(AsciiFoldingFilter).build()) };
+    let plain = TextAnalyzer::builder(SimpleTokenizer::default())
+        .filter(RemoveLongFilter::limit(80))
+        .filter(LowerCaser)
+        .filter(AsciiFoldingFilter);
+    let Some(language) = language else { return Ok(plain.build()) };
     let language = serde_json::from_value((language[..1].to_ascii_uppercase() + &language[1..]).into())?;
-    Ok(plain.filter(Stemmer::new(language)).filter(AsciiFoldingFilter).build())
+    Ok(plain.filter(Stemmer::new(language)).build())
+}
+
+/// A letter and its accent may come as two characters, between which a word would be split.
+fn composed(text: &str) -> String {
+    icu_normalizer::ComposingNormalizer::new_nfc().normalize(text).into_owned()
 }
 
 fn document(key: &str, tablet: usize, Document { title, text, facets }: Document) -> TantivyDocument {
-    let mut document =
-        tantivy::doc!(KEY => key, HASH => hash(key), TABLET => tablet as u64, TITLE => title, TEXT => text);
+    let mut document = tantivy::doc!(KEY => key, HASH => hash(key), TABLET => tablet as u64, TITLE => composed(&title), TEXT => composed(&text));
     facets.iter().for_each(|(name, value)| document.add_text(FACETS, format!("{name}\0{value}")));
     document
 }

@@ -42,7 +42,7 @@ fn anywhere(words: &[String]) -> Box<dyn Query> {
 pub fn build(analyzer: &TextAnalyzer, text: &str, filters: &BTreeMap<String, Vec<String>>) -> BooleanQuery {
     let (mut analyzer, mut left, mut is_alternative) = (analyzer.clone(), MAX_WORDS, false);
     let (mut groups, mut all) = (Vec::<Vec<Box<dyn Query>>>::new(), Vec::new());
-    for (clause, is_quoted, is_negated) in clauses(text) {
+    for (clause, is_quoted, is_negated) in clauses(&super::composed(text)) {
         if clause == "OR" && !is_quoted {
             is_alternative = true;
             continue;
