@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use http::StatusCode;
+use selvedge_model::data::Kind;
 use selvedge_model::{Fault, Member, Name, Server, SiteId, SiteSpec, Tenant};
-use selvedge_upstream::{Forbidden, Guard, Tls};
+use selvedge_upstream::{Callee, Forbidden, Guard, Tls};
 
 use crate::ControlPlane;
 use crate::actor::{Actor, folder, forbidden};
@@ -30,6 +31,21 @@ impl ControlPlane {
         }
         spec.check()?;
         self.check_servers(&id.tenant, spec)?;
+        if let Some(name) = spec.logs.as_ref().and_then(|logs| logs.bucket.as_ref())
+            && self.mirror.view().fleet.dataset(&id.tenant, &Kind::Bucket.named(name)).is_none()
+        {
+            return Err(Fault::at("/logs/bucket", format!("there is no bucket {name}"))
+                .help(format!("`selvedge bucket create {name}` makes it"))
+                .into());
+        }
+        if let Some((name, _)) = spec.monitors.iter().find(|(_, it)| it.every_seconds < 10 && !id.tenant.is_operator())
+        {
+            return Err(Fault::at(
+                format!("/monitors/{name}/every_seconds"),
+                "a monitor runs every 10 seconds at most",
+            )
+            .into());
+        }
         let limits = self.settings().plugin_limits;
         for (name, plugin) in &spec.plugins {
             match self.plugins.program(&id.tenant, plugin.wasm, &limits).await {
@@ -56,6 +72,12 @@ impl ControlPlane {
             Some(Err(forbidden)) => Err(Fault::at(pointer, forbidden.to_string())),
             _ => Ok(()),
         };
+        for (at, url, ca) in spec.called() {
+            let within = |fault: Fault| Fault { pointer: format!("{at}{}", fault.pointer), ..fault };
+            let callee = Callee::spec(url, ca.as_ref()).map_err(within)?;
+            Tls::new(&callee).map_err(within)?;
+            check(&callee.servers[0].url, format!("{at}/url"))?;
+        }
         for (name, origin) in &spec.origins {
             Tls::new(origin)
                 .map_err(|fault| Fault { pointer: format!("/origins/{name}{}", fault.pointer), ..fault })?;

@@ -15,7 +15,7 @@ use crate::problem::{Error, Outcome};
 use crate::records::{self, Key};
 use crate::state::Transaction;
 
-fn key(tenant: &Name, name: &DataName) -> Key<Item> {
+pub(crate) fn key(tenant: &Name, name: &DataName) -> Key<Item> {
     records::item(&Item::dataset_key(tenant, name))
 }
 
@@ -68,7 +68,7 @@ impl ControlPlane {
         }
     }
 
-    fn new_dataset(&self, tenant: &Tenant, name: &Name, spec: Spec) -> Outcome<Dataset> {
+    pub(crate) fn new_dataset(&self, tenant: &Tenant, name: &Name, spec: Spec) -> Outcome<Dataset> {
         self.check_source(&tenant.name, &spec)?;
         let (serving, view) = (self.serving(Role::Store), self.mirror.view());
         let home = serving

@@ -115,7 +115,7 @@ impl ControlPlane {
         if !actor.is_operator() && !known.domains.contains(domain) && !domain.is_wildcard() && !known.name.is_operator()
         {
             let (name, text) = known.proof(domain);
-            let found = self.resolver.texts(&name).await;
+            let found = self.outside.resolver.texts(&name).await;
             if !found.as_ref().is_ok_and(|found| found.iter().any(|record| record.trim_ascii() == text.as_bytes())) {
                 let why = if found.is_ok() { "has no such record yet" } else { "cannot be asked for it" };
                 let fault = Fault::at("", format!("{domain} is not proven to be yours: DNS {why}"));

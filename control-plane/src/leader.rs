@@ -18,7 +18,7 @@ const LEASE: Duration = Duration::from_secs(5);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Runs a job again and again. After a failure it waits longer each time, up to five minutes.
-async fn every<F: Future<Output = Result<()>>>(period: Duration, what: &str, job: impl Fn() -> F) {
+pub(crate) async fn every<F: Future<Output = Result<()>>>(period: Duration, what: &str, job: impl Fn() -> F) {
     let (warnings, mut wait) = (Throttle::default(), period);
     loop {
         let began = Instant::now();
@@ -88,6 +88,8 @@ impl ControlPlane {
             every(10 * SECOND, "even out the store nodes", || self.assign(true)),
             every(SECOND, "look at tenants' data", || self.judge_data_quotas()),
             every(SECOND, "clear away previews", || async { Ok(self.clear_expired_previews().await?) }),
+            every(3 * SECOND, "look for trouble", || self.judge_alerts()),
+            every(SECOND, "send alerts", || self.send_alerts()),
             every(SECOND, "get certificates", || self.run_acme()),
             every(60 * SECOND, "replace the keys for TLS tickets", || self.rotate_ticket_keys()),
             every(60 * SECOND, "look at tenants' transfer", || self.start_new_months()),

@@ -3,6 +3,7 @@
 mod acme;
 mod actor;
 mod admission;
+mod alerts;
 mod api;
 mod assignments;
 mod audit;
@@ -15,11 +16,13 @@ mod checks;
 mod data_purges;
 mod datasets;
 mod domains;
+mod editing;
 mod explain;
 mod gossip;
 mod history;
 mod leader;
 mod link;
+mod logs;
 mod membership;
 mod migrate;
 mod mirror;
@@ -32,8 +35,10 @@ mod problem;
 mod public;
 mod purges;
 mod records;
+mod reports;
 mod seal;
 mod secondaries;
+mod sessions;
 mod settings;
 mod sites;
 pub mod state;
@@ -56,7 +61,7 @@ use selvedge_link::{Identity, LinkTls};
 use selvedge_model::{Item, Name};
 use selvedge_net::Drain;
 use selvedge_plugin_host::Host;
-use selvedge_upstream::Resolver;
+use selvedge_upstream::Outside;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 
@@ -80,7 +85,7 @@ pub struct Options {
     pub name: Name,
     pub storage: Storage,
     pub flags: Flags,
-    /// For the records that prove domains. Without any, the system's.
+    /// For the records that prove domains, and for webhooks. Without any, the system's.
     pub name_servers: Vec<SocketAddr>,
 }
 
@@ -94,7 +99,7 @@ pub struct ControlPlane {
     writers: Writers,
     audit: Arc<Audit>,
     unwritten: Unwritten,
-    resolver: Resolver,
+    outside: Arc<Outside>,
     refreshes: secondaries::Refreshes,
     doorman: Doorman,
     reconciling: Mutex<()>,
@@ -109,6 +114,10 @@ pub struct ControlPlane {
     /// It is set before the API is served.
     stores: OnceLock<Arc<selvedge_store_client::Stores>>,
     pending: data_purges::Pending,
+    pub live: reports::Live,
+    intake: reports::Intakes,
+    alerting: alerts::Alerting,
+    sessions: sessions::Sessions,
 }
 
 impl ControlPlane {
@@ -138,7 +147,7 @@ impl ControlPlane {
             plugins: PluginStore { objects: backend.objects, host },
             writers: Writers::new(),
             unwritten: Unwritten::default(),
-            resolver: Resolver::new(name_servers),
+            outside: Outside::new(name_servers),
             doorman: Doorman::new(),
             refreshes: secondaries::Refreshes::default(),
             reconciling: Mutex::default(),
@@ -148,6 +157,10 @@ impl ControlPlane {
             feeds: link::Feeds::default(),
             stores: OnceLock::new(),
             pending: data_purges::Pending::default(),
+            live: reports::Live::default(),
+            intake: reports::Intakes::default(),
+            alerting: alerts::Alerting::default(),
+            sessions: sessions::Sessions::new(),
             name,
             records,
             trust,

@@ -64,6 +64,10 @@ impl ControlPlane {
                 self.presence.hear(caller.name, report);
                 Ok(Body::empty())
             }
+            (Call::Summaries, Some(_)) => {
+                let bytes = request.into_body().read(5 * MAX_CALL_BYTES).await.map_err(Error::invalid)?;
+                Ok(line(&self.take_in(postcard::from_bytes(&bytes).map_err(Error::invalid)?))?.into())
+            }
             (Call::Renew, Some(caller)) => {
                 read::<()>(request, MAX_JOIN_BYTES).await?;
                 Ok(line(&self.certify(&caller)?)?.into())

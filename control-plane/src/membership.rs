@@ -59,6 +59,7 @@ impl ControlPlane {
         tokio::spawn(self.clone().watch_own_touch());
         tokio::spawn(self.clone().lead_when_possible());
         tokio::spawn(self.clone().keep_writing_transfer());
+        tokio::spawn(self.clone().keep_writing_reports());
         Ok((identity, tls))
     }
 

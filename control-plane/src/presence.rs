@@ -122,6 +122,10 @@ impl Presence {
         self.heard.borrow().get(node).filter(|heard| heard.at.elapsed() < SILENCE).map(|heard| heard.report.clone())
     }
 
+    pub fn silence(&self, node: &Name) -> Duration {
+        self.heard.borrow().get(node).map_or(self.started, |heard| heard.at).elapsed()
+    }
+
     fn is_silent(&self, heard: Option<&Heard>) -> bool {
         heard.map_or(self.started, |heard| heard.at).elapsed() >= SILENCE
     }

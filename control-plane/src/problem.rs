@@ -18,6 +18,8 @@ pub(crate) type Outcome<T> = Result<T, Error>;
 pub(crate) enum Error {
     Refused(StatusCode, String),
     Site(StatusCode, Fault),
+    /// With its line and column in the site's text.
+    Text(StatusCode, Fault, [usize; 2]),
     /// With how long to wait.
     TooOften(Duration, String),
     /// Not the caller's fault. The cause goes to the log only.
@@ -40,7 +42,7 @@ impl Error {
     fn into_parts(self) -> (StatusCode, Fault) {
         match self {
             Self::Refused(status, message) => (status, Fault::at("", message)),
-            Self::Site(status, fault) => (status, fault),
+            Self::Site(status, fault) | Self::Text(status, fault, _) => (status, fault),
             Self::TooOften(_, message) => (StatusCode::TOO_MANY_REQUESTS, Fault::at("", message)),
             // The members' addresses are not for tenants. Operators have them in the status.
             Self::Internal(error) if error.is::<Unavailable>() => {
@@ -102,10 +104,11 @@ impl From<Error> for Refusal {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let wait = if let Self::TooOften(wait, _) = &self { Some([(RETRY_AFTER, wait.as_secs() + 1)]) } else { None };
+        let place = if let Self::Text(.., place) = &self { Some(*place) } else { None };
         let (status, Fault { pointer, message, help }) = self.into_parts();
         let title = status.canonical_reason().unwrap_or_default().to_owned();
         let pointer = Some(pointer).filter(|pointer| !pointer.is_empty());
-        let problem = Problem { status: status.as_u16(), title, detail: message, pointer, help };
+        let problem = Problem { status: status.as_u16(), title, detail: message, pointer, help, place };
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, wait, [(CONTENT_TYPE, "application/problem+json")], axum::Json(problem)).into_response()
     }

@@ -55,7 +55,7 @@ impl ControlPlane {
         let plan = || async {
             let (name, key) = (&tenant.name, records::item(&Item::tenant_key(&tenant.name)));
             let transaction = self.claiming(Transaction::default().unless_there(&key)).await?;
-            if self.tenant(name).is_ok() {
+            if self.tenant(name).is_ok() || *name == Name::fleet() {
                 return Err(Error::conflict(format!("there is already a tenant named {name}")));
             }
             tenant.domains.iter().try_for_each(|domain| check_domain(&self.mirror.view(), &tenant, domain))?;
@@ -113,6 +113,7 @@ impl ControlPlane {
             transaction
                 .delete(records::uploads(&folder))
                 .delete(records::purge_pace(name))
+                .delete(records::alert_settings().key(&folder))
                 .doing(format!("deleted tenant {name}"), tenant)
         };
         let (_, tenant) = self.change(&actor.within(&Tenant::operator()), plan).await?;

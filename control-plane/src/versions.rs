@@ -38,7 +38,7 @@ impl ControlPlane {
         version.ok_or_else(|| Error::not_found(format_args!("version {number} of a site named {}", id.name)))
     }
 
-    fn unseal(&self, version: Arc<SiteVersion>) -> Result<SiteSpec> {
+    pub(crate) fn unseal(&self, version: Arc<SiteVersion>) -> Result<SiteSpec> {
         Ok(self.trust.open_secrets(Arc::unwrap_or_clone(version))?.spec)
     }
 

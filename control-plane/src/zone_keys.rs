@@ -66,8 +66,11 @@ impl ControlPlane {
     ) -> Outcome<ZoneChanged> {
         self.zone(&actor.tenant, name)?;
         let unknown = |_| Error::conflict("DNS cannot be asked for the parent's DS records, so try again, or force it");
-        let trusted =
-            if is_forced { Vec::new() } else { self.resolver.delegation_tags(name.as_str()).await.map_err(unknown)? };
+        let trusted = if is_forced {
+            Vec::new()
+        } else {
+            self.outside.resolver.delegation_tags(name.as_str()).await.map_err(unknown)?
+        };
         let edit = |mut zone: Zone| async {
             let mut keys = describe(&zone)?;
             let at = keys

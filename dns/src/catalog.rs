@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use selvedge_model::rendezvous::Point;
 use selvedge_model::{SiteId, dns};
+use selvedge_telemetry::Meter;
 use selvedge_zone::{Draft, Record, Records, kind, name};
 
 use crate::pools::Pool;
@@ -24,6 +25,7 @@ pub(crate) struct Hosted {
     pub steered: HashSet<Vec<u8>, RandomState>,
     pub signer: Option<Signer>,
     pub is_platform: bool,
+    pub meter: Option<Arc<Meter>>,
 }
 
 impl Hosted {
@@ -33,7 +35,8 @@ impl Hosted {
             .as_ref()
             .filter(|_| zone.as_ref().is_some_and(|zone| zone.chain.is_none()))
             .map_or([].as_slice(), |about| &about.keys);
-        Ok(Self { signer: Signer::new(keys)?, zone, about, steered, is_platform: false })
+        let meter = about.as_ref().map(|about| Meter::of(&about.tenant));
+        Ok(Self { signer: Signer::new(keys)?, meter, zone, about, steered, is_platform: false })
     }
 
     /// `None` while it has not been loaded, and for a secondary that has expired.
@@ -50,6 +53,7 @@ pub(crate) struct Site {
     /// Of its name, which is all that a name under the platform domain tells.
     pub point: Point,
     pub is_https_only: bool,
+    pub meter: Arc<Meter>,
 }
 
 #[derive(Clone)]

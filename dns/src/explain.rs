@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use selvedge_model::api::DnsExplanation;
+use selvedge_model::report::SteeredNetwork;
 use selvedge_net::network_of;
 use selvedge_zone::{Record, kind, name};
 
@@ -58,6 +59,25 @@ impl Dns {
             told.reasons = self.steering_reasons(from, &told.addresses);
         }
         told
+    }
+
+    /// The busiest first.
+    pub fn networks(&self) -> Vec<SteeredNetwork> {
+        let (map, pops) = (self.steering.map.load(), self.steering.pops.load());
+        let steered = |&(network, requests_per_second): &(ipnet::IpNet, f32)| {
+            let placed = map.place(network.addr(), &*self.steering.geo);
+            let best = *placed.ranking.choices.first()?;
+            Some(SteeredNetwork {
+                network: network.to_string(),
+                requests_per_second,
+                pop: pops.get(usize::from(best.pop))?.name.clone(),
+                milliseconds: (placed.basis != Basis::Rule).then(|| f32::from(best.distance) / 10.0),
+                spilled: map.passing(best),
+            })
+        };
+        let mut all: Vec<_> = map.busiest.iter().filter_map(steered).collect();
+        all.sort_by(|one, other| other.requests_per_second.total_cmp(&one.requests_per_second));
+        all
     }
 
     fn steering_reasons(&self, from: IpAddr, given: &[IpAddr]) -> Vec<String> {

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use selvedge_link::{Downloads, Subscriber, Switch};
 use selvedge_model::rendezvous::Point;
 use selvedge_model::{Deployment, Fleet, Item, Name, Report, Role, SiteId, SiteVersion, dns};
+use selvedge_telemetry::Meter;
 use selvedge_upstream::{Guard, Origin};
 use selvedge_zone::{Records, name};
 use tokio_util::task::AbortOnDropHandle;
@@ -59,6 +60,7 @@ impl Following {
             origin.clone().probe(site.spec.a_host(), format!("origin {name} of {id}")),
         ));
         let pool = Arc::new(Pool {
+            meter: Meter::of(&id),
             site: id,
             name: name.clone(),
             origin,
@@ -106,6 +108,7 @@ impl Subscriber for Following {
         let site = Claim::Site(Arc::new(Site {
             point: Point::of(id.name.as_str()),
             is_https_only: version.spec.https_redirect,
+            meter: Meter::of(&id),
             id: id.clone(),
         }));
         let label = name::child(id.name.as_str().as_bytes(), &[]).filter(|_| is_live && !version.spec.hosts.is_empty());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use selvedge_model::{Balance, Name, SiteId};
+use selvedge_telemetry::Meter;
 use selvedge_upstream::Origin;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -18,6 +19,7 @@ pub(crate) struct Pool {
     pub origin: Arc<Origin>,
     pub backup: Option<Arc<Pool>>,
     pub ttl: u32,
+    pub meter: Arc<Meter>,
     /// By PoP: how long each server takes to answer the probes from there, in microseconds.
     pub times: ArcSwap<BTreeMap<usize, Vec<Option<u32>>>>,
     pub _probes: AbortOnDropHandle<()>,

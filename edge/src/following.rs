@@ -64,10 +64,6 @@ impl Subscriber for Following {
     fn report(&self, report: &mut Report) {
         let edge = &self.edge;
         edge.counters.add_to(&mut report.counts);
-        edge.gates
-            .take_transfer()
-            .into_iter()
-            .for_each(|(tenant, bytes)| *report.transfer.entry(tenant).or_default() += bytes);
         report.trials = self
             .on_trial
             .lock()

@@ -7,6 +7,7 @@ mod explain;
 mod following;
 mod forward;
 mod made;
+mod observe;
 mod pipeline;
 mod produce;
 mod profile;
@@ -123,7 +124,8 @@ impl Edge {
 
     /// Answers a request with an absolute URL as if it had come over a connection.
     pub async fn visit(self: &Arc<Self>, request: Request, from: IpAddr) -> Response {
-        let visitor = Visitor::new(self.clone(), from, request.uri().scheme_str() == Some("https"));
+        let mut visitor = Visitor::new(self.clone(), from, request.uri().scheme_str() == Some("https"));
+        visitor.is_counted = false;
         visitor.respond(request, &Interim::default()).await
     }
 

@@ -25,7 +25,7 @@ impl Source for Made {
         match self {
             Self::Handler(plugin, job) => {
                 let call = job.as_ref().map(|job| job.begin(Sight::Client, &request.method, job.lineage()));
-                let around = call.clone().map(|call| call as _);
+                let (around, _span) = (call.clone().map(|call| call as _), plugin.span(request));
                 let mut response = plugin.handle(request, body, forward::is_https(request), around).await?;
                 // It states its own lifetime, as an origin does.
                 if let Some(lineage) = call.and_then(|call| call.seal()) {
@@ -53,7 +53,7 @@ async fn aggregate(job: &Job, request: &Parts) -> Result<Response, Refusal> {
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return Ok(response);
     }
-    let call = job.begin(Sight::Profile, &request.method, job.lineage());
+    let (call, _span) = (job.begin(Sight::Profile, &request.method, job.lineage()), job.installed.plugin.span(request));
     let Aggregated { mut response, is_partial } = job.installed.plugin.aggregate(job.url(), call.clone()).await?;
     let mut lineage: Lineage = call.seal().ok_or(Failure::NoResponse)?;
     if is_partial {

@@ -1,7 +1,6 @@
 //! A request at the edge, from its head to its response.
 
 use std::net::IpAddr;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use http::header::CONTENT_LENGTH;
@@ -13,6 +12,7 @@ use selvedge_net::{Body, Interim, Refusal, Request, Response, Service, Trace, fi
 use selvedge_plugin_host::{FilterRun, Visit};
 use smallvec::SmallVec;
 
+use crate::observe::{Arrival, counted};
 use crate::produce::Errand;
 use crate::profile::Known;
 use crate::route::{Maker, Order, Route, Stage};
@@ -27,6 +27,8 @@ pub(crate) struct Visitor {
     address: IpAddr,
     address_field: HeaderValue,
     https: bool,
+    /// Its requests are in its sites' reports and usage.
+    pub is_counted: bool,
 }
 
 /// One request that has found its site.
@@ -34,7 +36,7 @@ struct Passage<'a> {
     visitor: &'a Visitor,
     site: &'a Arc<Site>,
     rules: Matched<'a>,
-    visit: Visit,
+    visit: &'a mut Visit,
     interim: &'a Interim,
     order: Option<Order>,
 }
@@ -55,26 +57,50 @@ impl Service for Visitor {
 impl Visitor {
     pub fn new(edge: Arc<Edge>, address: IpAddr, https: bool) -> Self {
         let address = address.to_canonical();
-        Self { edge, address, address_field: forward::address_field(address), https }
+        Self { edge, address, address_field: forward::address_field(address), https, is_counted: true }
     }
 
     async fn serve(&self, request: Request, interim: &Interim) -> Result<(Response, Outcome), Refusal> {
         // Match the site and its rules.
         let (head, body) = request.into_parts();
         let mut visit = admit::visit(head, self.https, self.address, &self.edge.trusted_proxies.load())?;
-        let mut site = match self.find_site(&visit) {
-            ControlFlow::Continue(site) => site,
-            ControlFlow::Break(response) => return response.map(|response| (response, Outcome::Passed)),
-        };
-        let addressed = site.part.as_ref().map(|_| visit.authority.clone());
-        if let Some(canary) = site.part.as_ref().map(|part| part.receive(&self.edge, &mut visit)).transpose()?.flatten()
-        {
-            site = canary;
+        if let Some(answer) = self.edge.certificates.answer(&visit) {
+            return Ok((answer, Outcome::Passed));
         }
+        let site = self
+            .edge
+            .sites
+            .find(visit.host())
+            .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "No site has this host."))?;
+        let (arrival, is_head) =
+            (self.is_counted.then(|| Arrival::at(&site, &mut visit)), visit.head.method == Method::HEAD);
+        let served = self.serve_site(&site, &mut visit, body, interim).await;
+        let (mut response, outcome) = served.unwrap_or_else(|refusal| (refusal.into(), Outcome::Passed));
+        drop_unwanted_body(is_head, &mut response);
+        arrival.inspect(|arrival| {
+            arrival.observe(&site.upstreams.meter, &visit, &mut response, outcome, &self.edge.place.geo)
+        });
+        Ok((response, outcome))
+    }
+
+    async fn serve_site(
+        &self,
+        site: &Arc<Site>,
+        visit: &mut Visit,
+        body: Body,
+        interim: &Interim,
+    ) -> Result<(Response, Outcome), Refusal> {
+        if let Some(refusal) = site.gate.refusal() {
+            return Ok((refusal, Outcome::Passed));
+        }
+        let addressed = site.part.as_ref().map(|_| visit.authority.clone());
+        let canary = site.part.as_ref().map(|part| part.receive(&self.edge, visit)).transpose()?.flatten();
+        let site = canary.as_ref().unwrap_or(site);
+        // An origin may be getting a certificate of its own.
         if !visit.https && site.upstreams.version.spec.https_redirect && challenge_token(visit.target()).is_none() {
             // A preview stands for another host from here on, but is redirected to its own.
-            visit.authority = addressed.unwrap_or(visit.authority);
-            let mut response = admit::redirect_to_https(&visit, self.edge.place.ports.https)?;
+            visit.authority = addressed.unwrap_or_else(|| visit.authority.clone());
+            let mut response = admit::redirect_to_https(visit, self.edge.place.ports.https)?;
             site.part.as_ref().inspect(|part| part.send(&mut response, Outcome::Passed));
             return Ok((response, Outcome::Passed));
         }
@@ -83,9 +109,9 @@ impl Visitor {
             let branch = version.branch.as_ref().map(|branch| format!(" ({})", branch.label())).unwrap_or_default();
             format!("site {}, version {}{branch}", version.spec.name, version.number)
         });
-        let rules = Matched::find(&site.upstreams, &visit)?;
-        let readers = if visit.head.method.is_safe() { Vec::new() } else { writes::readers(&self.edge, &site, &visit) };
-        let mut passage = Passage { visitor: self, site: &site, rules, visit, interim, order: None };
+        let rules = Matched::find(&site.upstreams, visit)?;
+        let readers = if visit.head.method.is_safe() { Vec::new() } else { writes::readers(&self.edge, site, visit) };
+        let mut passage = Passage { visitor: self, site, rules, visit, interim, order: None };
 
         // Admit, filter, look up or produce, and filter again.
         let mut served = passage.run(body).await.unwrap_or_else(|refusal| site.refuse(&passage.visit.head, refusal));
@@ -108,26 +134,7 @@ impl Visitor {
             }
         };
         site.part.as_ref().inspect(|part| part.send(&mut response, outcome));
-        if visit.head.method != Method::HEAD {
-            site.gate.count(response.body_mut());
-        }
         Ok((response, outcome))
-    }
-
-    /// Otherwise the answer to a request that gets no further.
-    #[inline]
-    fn find_site(&self, visit: &Visit) -> ControlFlow<Result<Response, Refusal>, Arc<Site>> {
-        if let Some(answer) = self.edge.certificates.answer(visit) {
-            return ControlFlow::Break(Ok(answer));
-        }
-        let Some(site) = self.edge.sites.find(visit.host()) else {
-            return ControlFlow::Break(Err(Refusal::new(StatusCode::NOT_FOUND, "No site has this host.")));
-        };
-        if let Some(refusal) = site.gate.refusal() {
-            return ControlFlow::Break(Ok(refusal));
-        }
-        // An origin may be getting a certificate of its own.
-        ControlFlow::Continue(site)
     }
 }
 
@@ -135,10 +142,10 @@ impl<'a> Passage<'a> {
     async fn run(&mut self, body: Body) -> Result<Served, Refusal> {
         let edge = &self.visitor.edge;
         if !self.rules.is_empty() {
-            if let Some(response) = self.rules.admit(&mut self.visit, &edge.rate_limits)? {
+            if let Some(response) = self.rules.admit(self.visit, &edge.rate_limits)? {
                 return Ok(response.into());
             }
-            self.rules.change_request(&mut self.visit)?;
+            self.rules.change_request(self.visit)?;
         }
         let route = self.site.route(&self.visit.head)?;
 
@@ -146,12 +153,13 @@ impl<'a> Passage<'a> {
         let (mut filters, mut answer) = (SmallVec::<[FilterRun<'a>; 2]>::new(), None);
         for installed in &route.filters {
             if installed.looks_up {
-                Box::pin(edge.look_up(self.site, installed, &mut self.visit)).await?;
+                Box::pin(edge.look_up(self.site, installed, self.visit)).await?;
             }
             let mut filter =
-                FilterRun::new(&installed.plugin, Caller::for_filter(edge, self.site, &self.visit, installed));
+                FilterRun::new(&installed.plugin, Caller::for_filter(edge, self.site, self.visit, installed));
             if filter.sees_requests() {
-                answer = Box::pin(filter.on_request(&mut self.visit)).await?;
+                let _span = installed.plugin.span(&self.visit.head);
+                answer = Box::pin(filter.on_request(self.visit)).await?;
             }
             if answer.is_some() {
                 break;
@@ -164,10 +172,10 @@ impl<'a> Passage<'a> {
         } else {
             for level in 0..=route.transforms.len() {
                 if let Some(stage) = route.stage(level).filter(|stage| stage.installed.looks_up) {
-                    Box::pin(edge.look_up(self.site, &stage.installed, &mut self.visit)).await?;
+                    Box::pin(edge.look_up(self.site, &stage.installed, self.visit)).await?;
                 }
             }
-            let order = self.order.insert(route.order(&self.rules, &mut self.visit, Known::Place(&edge.place.geo))?);
+            let order = self.order.insert(route.order(&self.rules, self.visit, Known::Place(&edge.place.geo))?);
             match route.hit(&edge.cache, self.rules.policy(), order, &mut self.visit.head, &body) {
                 Some(hit) => hit,
                 None => Box::pin(self.produce(route, body))
@@ -178,7 +186,8 @@ impl<'a> Passage<'a> {
 
         // Filters see the response.
         for filter in filters.iter_mut().rev().filter(|filter| filter.sees_responses()) {
-            Box::pin(filter.on_response(&mut self.visit, &mut served.response)).await?;
+            let _span = filter.plugin.span(&self.visit.head);
+            Box::pin(filter.on_response(self.visit, &mut served.response)).await?;
         }
         for installed in route.filters.iter().filter(|installed| !installed.profile.is_empty()) {
             crate::profile::announce(&installed.profile, served.response.headers_mut());
@@ -187,7 +196,7 @@ impl<'a> Passage<'a> {
     }
 
     async fn produce(&mut self, route: &Route, mut body: Body) -> Result<Served, Refusal> {
-        let (Visitor { edge, address, address_field, .. }, visit) = (self.visitor, &mut self.visit);
+        let (Visitor { edge, address, address_field, .. }, visit) = (self.visitor, &mut *self.visit);
         let client =
             if visit.client == *address { address_field.clone() } else { forward::address_field(visit.client) };
         if let Some(response) = forward::announce(visit, client, &self.site.loop_mark)? {
@@ -213,7 +222,7 @@ impl<'a> Passage<'a> {
         fields::strip(response.headers_mut(), fields::is_for_nodes);
         if let Some(outlet) = outlet.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             WebSocket::name_in(response.headers_mut());
-            outlet.send(self.site.gate.watch(std::mem::take(response.body_mut())));
+            outlet.send(self.site.gate.watch(counted(&self.site.upstreams.meter, std::mem::take(response.body_mut()))));
         }
         Ok(served)
     }

@@ -109,7 +109,7 @@ fn field_value<'a>(
     }
 }
 
-fn device(headers: &HeaderMap) -> &'static str {
+pub(crate) fn device(headers: &HeaderMap) -> &'static str {
     let agent = headers.get(USER_AGENT).map(|agent| String::from_utf8_lossy(agent.as_bytes()).to_ascii_lowercase());
     let has = |words: &[&str]| agent.as_ref().is_some_and(|agent| words.iter().any(|word| agent.contains(word)));
     // An Android tablet is the Android that does not say "Mobile", and an iPad says it.

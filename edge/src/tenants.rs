@@ -1,4 +1,4 @@
-//! What a tenant's standing and quotas mean for its visitors, and counting what they are sent.
+//! What a tenant's standing and quotas mean for its visitors.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use http::StatusCode;
-use http_body_util::{BodyExt, BodyStream};
+use http_body_util::BodyStream;
 use parking_lot::Mutex;
 use selvedge_model::{Name, Tenant};
-use selvedge_net::{Body, Pace, PerCore, Refusal, Response};
+use selvedge_net::{Body, Pace, Refusal, Response};
 
 use crate::rules::too_many;
 
@@ -22,8 +22,6 @@ pub(crate) struct Gate {
     /// One of the three above, or else the requests that it may have in a second.
     state: AtomicU64,
     pace: Pace,
-    /// Since the last report.
-    sent: PerCore<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -31,7 +29,7 @@ pub(crate) struct Gates(Mutex<BTreeMap<Name, Arc<Gate>>>);
 
 impl Gates {
     pub fn of(&self, tenant: &Name) -> Arc<Gate> {
-        let open = || Arc::new(Gate { state: OPEN.into(), pace: Pace::default(), sent: PerCore::default() });
+        let open = || Arc::new(Gate { state: OPEN.into(), pace: Pace::default() });
         self.0.lock().entry(tenant.clone()).or_insert_with(open).clone()
     }
 
@@ -43,14 +41,6 @@ impl Gates {
             rate => rate.map_or(OPEN, u64::from),
         };
         self.of(&tenant.name).state.store(state, Relaxed);
-    }
-
-    pub fn take_transfer(&self) -> BTreeMap<Name, u64> {
-        // Reading first leaves an idle core's cache line alone.
-        let take = |sent: &AtomicU64| if sent.load(Relaxed) > 0 { sent.swap(0, Relaxed) } else { 0 };
-        let gates = self.0.lock();
-        let all = gates.iter().map(|(name, gate)| (name, gate.sent.iter().map(take).sum::<u64>()));
-        all.filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| (name.clone(), bytes)).collect()
     }
 }
 
@@ -69,25 +59,10 @@ impl Gate {
         }
     }
 
-    /// For what a tunnel sends, which could go on for ever: it counts, and ends when the tenant is stopped.
-    pub fn watch(self: &Arc<Self>, mut body: Body) -> Body {
-        self.count(&mut body);
+    /// For what a tunnel sends, which could go on for ever: it ends when the tenant is stopped.
+    pub fn watch(self: &Arc<Self>, body: Body) -> Body {
         let gate = self.clone();
         let is_open = move |_: &_| std::future::ready(![SUSPENDED, EXHAUSTED].contains(&gate.state.load(Relaxed)));
         Body::frames(BodyStream::new(body).take_while(is_open), None)
-    }
-
-    /// A stream counts as far as it is read.
-    #[inline]
-    pub fn count(self: &Arc<Self>, body: &mut Body) {
-        match body {
-            Body::Whole(bytes) => _ = self.sent.local().fetch_add(bytes.len() as u64, Relaxed),
-            Body::Stream(_) => {
-                let gate = self.clone();
-                *body = Body::stream(std::mem::take(body).inspect_frame(move |frame| {
-                    gate.sent.local().fetch_add(frame.data_ref().map_or(0, |data| data.len() as u64), Relaxed);
-                }));
-            }
-        }
     }
 }

@@ -87,6 +87,7 @@ impl Source for Transforming {
 
         let (plugin, call) =
             (&self.job.installed.plugin, self.job.begin(Sight::Profile, &request.method, Some(lineage)));
+        let _span = plugin.span(request);
         let mut output = plugin.transform(self.job.url().to_owned(), input, Some(call.clone())).await?;
         let lineage = call.seal().ok_or(Failure::NoResponse)?;
         // What is still running may yet fetch something, which the input's validator would not cover.

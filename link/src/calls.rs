@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use selvedge_model::api::{ExplainRequest, Readiness};
+use selvedge_model::report::{Account, LogFilter};
 use selvedge_model::{Host, Load, Name, Node, Role, Roles, SiteId};
 use selvedge_net::Refusal;
 use serde::{Deserialize, Serialize};
@@ -50,10 +51,14 @@ pub enum Call {
     Store,
     /// From a store node to a control node: data that sites may have cached has changed.
     Changed,
+    /// A node's summaries to a control node, as postcard, answered with how far that has got.
+    Summaries,
+    /// An account and a filter to a node, answered with an endless stream of the lines that match.
+    Tail,
 }
 
 impl Call {
-    const ALL: [Call; 16] = [
+    const ALL: [Call; 18] = [
         Call::Join,
         Call::Follow,
         Call::Report,
@@ -70,6 +75,8 @@ impl Call {
         Call::Notify,
         Call::Store,
         Call::Changed,
+        Call::Summaries,
+        Call::Tail,
     ];
 
     pub fn path(self) -> &'static str {
@@ -90,6 +97,8 @@ impl Call {
             Call::Notify => "/v1/notify",
             Call::Store => "/v1/store",
             Call::Changed => "/v1/changed",
+            Call::Summaries => "/v1/summaries",
+            Call::Tail => "/v1/tail",
         }
     }
 
@@ -100,14 +109,14 @@ impl Call {
         let is = |role| caller.is_some_and(|caller| caller.roles.has(role));
         let allowed = match call {
             Call::Join => true,
-            Call::Follow | Call::Report | Call::Health | Call::Renew => caller.is_some(),
+            Call::Follow | Call::Report | Call::Health | Call::Renew | Call::Summaries => caller.is_some(),
             Call::Fill | Call::Invalidate => is(Role::Edge),
             Call::Plugin => is(Role::Edge) || is(Role::Store),
             Call::Store => [Role::Control, Role::Edge, Role::Shield, Role::Store].into_iter().any(is),
             Call::Changed => is(Role::Store),
             Call::Relay => is(Role::Edge) || is(Role::Shield),
             Call::Measure | Call::Zone | Call::Notify => is(Role::Dns),
-            Call::Explain | Call::Presence => is(Role::Control),
+            Call::Explain | Call::Presence | Call::Tail => is(Role::Control),
         };
         allowed.then_some(call).ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this node may not make that call"))
     }
@@ -156,6 +165,14 @@ pub enum Explain {
     Edge(ExplainRequest),
     /// Answered with what the site's plugins have logged and counted on that node.
     Plugins(SiteId),
+    /// Answered with up to so many of the newest lines that match.
+    Lines(Account, LogFilter, usize),
+    /// To a control node, answered with the account's summaries by second.
+    Live(Account),
+    /// To a control node, answered with how each account has fared in the last minute.
+    Vitals,
+    /// To a DNS node, answered with the busiest client networks.
+    Networks,
 }
 
 #[derive(Serialize, Deserialize)]

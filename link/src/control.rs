@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures_util::Stream;
 use parking_lot::Mutex;
 use selvedge_model::data::Changed;
+use selvedge_model::report::{Intake, Shipment};
 use selvedge_model::{Fleet, Host, Report, Role, Update};
 use selvedge_net::Body;
 use tokio::sync::Notify;
@@ -71,12 +72,18 @@ impl Control {
         self.connected.notified().await;
     }
 
-    pub(crate) fn is_connected(&self) -> bool {
+    pub fn is_connected(&self) -> bool {
         self.current().is_ok()
     }
 
     pub async fn report(&self, report: &Report) -> Result<()> {
         timeout(SILENCE, self.current()?.post(Call::Report, report)).await?.map(drop)
+    }
+
+    pub async fn ship(&self, shipment: &Shipment) -> Result<Intake> {
+        let request = Channel::request(Call::Summaries, "", postcard::to_allocvec(shipment)?.into())?;
+        let answer = timeout(SILENCE * 5, self.current()?.call(request)).await??;
+        Ok(serde_json::from_slice(&Body::impatient(answer, SILENCE).read(4096).await.map_err(|error| anyhow!(error))?)?)
     }
 
     pub(crate) async fn renew(&self) -> Result<Joined> {

@@ -108,6 +108,10 @@ impl Follower {
         Ok(follower)
     }
 
+    pub fn control(&self) -> Arc<Control> {
+        self.control.clone()
+    }
+
     /// Tells the control plane that the node is serving, and follows it from then on.
     pub async fn run(mut self) -> Removed {
         self.report.send_modify(|report| report.serving = true);

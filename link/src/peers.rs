@@ -105,7 +105,7 @@ impl Peers {
         self.changed.subscribe()
     }
 
-    pub(crate) fn unreachable(&self) -> Vec<Name> {
+    pub fn unreachable(&self) -> Vec<Name> {
         let is_lost = |peer: &Peer| matches!(peer.health(), Health::Dead | Health::Unknown);
         self.probed.lock().iter().filter(|(_, (peer, _))| is_lost(peer)).map(|(name, _)| name.clone()).collect()
     }

@@ -16,6 +16,7 @@ mod plugin;
 mod profile;
 mod purge;
 pub mod rendezvous;
+pub mod report;
 pub mod rollout;
 pub mod rule;
 pub mod signature;

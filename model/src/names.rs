@@ -76,6 +76,11 @@ impl Name {
         Self::known(Self::OPERATOR)
     }
 
+    /// The holder of the fleet's own table. No tenant has this name.
+    pub fn fleet() -> Self {
+        Self::known("_fleet")
+    }
+
     pub(crate) fn known(valid: &'static str) -> Self {
         Self(valid.into())
     }

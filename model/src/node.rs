@@ -112,6 +112,10 @@ pub struct Node {
     /// What the operator has set for it through the API.
     #[serde(default)]
     pub settings: NodeSettings,
+    /// Its private listener for metrics.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub metrics: Option<SocketAddr>,
     /// A store node's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(ignore)]

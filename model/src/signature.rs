@@ -4,6 +4,8 @@ use aws_lc_rs::hmac;
 
 use crate::values::Secret;
 
+/// What the first segment of a path starts with if it signs a prefix.
+pub const PREFIX_TOKEN: &str = "~signed.";
 const EXPIRES: &str = "expires=";
 const SIGNATURE: &str = "&signature=";
 

@@ -12,6 +12,7 @@ use crate::origin::{Balance, OriginSpec, Server};
 use crate::path::PathPattern;
 use crate::plugin::PluginSpec;
 use crate::profile::{Fact, ProfileField};
+use crate::report::{Logs, MonitorSpec, Otlp, Traces};
 use crate::rollout::Branch;
 use crate::rule::Rule;
 use crate::toml_file::suggest;
@@ -44,6 +45,17 @@ pub struct SiteSpec {
     /// What plugins may know of a visitor, by name, besides the built-in fields.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "profile_fields")]
     pub profile: BTreeMap<Name, ProfileField>,
+    /// The collector for its logs and traces.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub otlp: Option<Otlp>,
+    /// Where its access log and its plugins' lines are delivered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub logs: Option<Logs>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traces: Option<Traces>,
+    /// Tests that nodes run on a schedule, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub monitors: BTreeMap<Name, MonitorSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -149,6 +161,7 @@ impl SiteSpec {
                 return Err(Fault::at(format!("/profile/{name}"), message));
             }
         }
+        self.check_reporting()?;
         for (index, rule) in self.rules.iter().enumerate() {
             rule.check(&format!("/rules/{index}"), &self.hosts)?;
         }
@@ -189,7 +202,8 @@ impl SiteSpec {
     /// The data that it may write.
     pub fn written(&self) -> BTreeSet<DataName> {
         let listed = self.plugins.values().flat_map(PluginSpec::bindings).filter(|(_, binding)| binding.write);
-        listed.map(|(kind, binding)| kind.named(&binding.name)).collect()
+        let logged = self.logs.iter().filter_map(|logs| Some(Kind::Bucket.named(logs.bucket.as_ref()?)));
+        listed.map(|(kind, binding)| kind.named(&binding.name)).chain(logged).collect()
     }
 
     pub fn has_the_names_of(&self, other: &Self) -> bool {
@@ -197,9 +211,26 @@ impl SiteSpec {
     }
 
     pub fn secrets_mut(&mut self) -> impl Iterator<Item = &mut Secret> {
-        let client_keys = self.origins.values_mut().filter_map(|origin| origin.client_key.as_mut());
-        let of_plugins = self.plugins.values_mut().flat_map(|plugin| plugin.secrets.values_mut());
-        client_keys.chain(self.rules.iter_mut().flat_map(|rule| &mut rule.signed_with)).chain(of_plugins)
+        self.secrets_by_keeper().map(|(_, secret)| secret)
+    }
+
+    /// Each with the part of the site that is trusted with it.
+    pub fn secrets_by_keeper(&mut self) -> impl Iterator<Item = (String, &mut Secret)> {
+        let client_keys = self
+            .origins
+            .iter_mut()
+            .filter_map(|(name, origin)| Some((format!("origin {name}"), origin.client_key.as_mut()?)));
+        let signing =
+            self.rules.iter_mut().flat_map(|rule| &mut rule.signed_with).map(|key| ("signing".to_owned(), key));
+        let of_plugins = self
+            .plugins
+            .iter_mut()
+            .flat_map(|(name, plugin)| plugin.secrets.values_mut().map(move |it| (format!("plugin {name}"), it)));
+        let of_collector = self
+            .otlp
+            .iter_mut()
+            .flat_map(|Otlp { url, headers, .. }| headers.values_mut().map(move |it| (url.to_string(), it)));
+        client_keys.chain(signing).chain(of_plugins).chain(of_collector)
     }
 
     /// One of its hosts that is no wildcard, or else one that its first wildcard covers.
@@ -334,6 +365,7 @@ impl SiteVersion {
     pub fn without_plugin_secrets(&self) -> Self {
         let mut version = self.clone();
         let secrets = version.spec.plugins.values_mut().flat_map(|plugin| plugin.secrets.values_mut());
+        let secrets = secrets.chain(version.spec.otlp.iter_mut().flat_map(|otlp| otlp.headers.values_mut()));
         secrets.for_each(|secret| secret.0.clear());
         version
     }

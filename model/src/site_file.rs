@@ -20,7 +20,7 @@ pub enum Wanted {
 }
 
 /// The keys that name files. `*` is any key or member.
-const FILES: [(&[&str], Wanted); 7] = [
+const FILES: [(&[&str], Wanted); 10] = [
     (&["plugins", "*", "wasm"], Wanted::Digest),
     (&["plugins", "*", "secrets", "*"], Wanted::Secret),
     (&["origins", "*", "ca"], Wanted::Text),
@@ -28,6 +28,9 @@ const FILES: [(&[&str], Wanted); 7] = [
     (&["origins", "*", "client_key"], Wanted::Secret),
     (&["rules", "*", "signed_with"], Wanted::Text),
     (&["error_page"], Wanted::Text),
+    (&["otlp", "headers", "*"], Wanted::Secret),
+    (&["otlp", "ca"], Wanted::Text),
+    (&["monitors", "*", "ca"], Wanted::Text),
 ];
 
 /// `read` gets what is wanted of the file at a path, or says why it cannot.

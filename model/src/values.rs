@@ -130,6 +130,17 @@ text_value!(
     |label| label.into()
 );
 
+text_value!(
+    WebUrl(url::Url),
+    "A URL that starts with http:// or https://, without a user or a password.",
+    |text| {
+        let url: url::Url = text.parse().ok().filter(|_| text.len() <= 2048)?;
+        (matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none())
+            .then_some(url)
+    },
+    |url| url.as_str().into()
+);
+
 impl MediaPattern {
     /// `media_type` is in lower case and has no parameters.
     pub fn matches(&self, media_type: &[u8]) -> bool {

@@ -43,6 +43,7 @@ impl Datagrams {
             );
             let mut batch = Batch::new(&socket)?;
             std::thread::Builder::new().name(format!("udp-{number}")).spawn(move || {
+                crate::workers::stand_with(number);
                 loop {
                     (shared.1)(batch.exchange(&socket, &shared.0));
                 }

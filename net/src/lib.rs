@@ -37,7 +37,7 @@ pub use refusal::{Refusal, causes};
 pub use round_trip::round_trip;
 pub use throttle::Throttle;
 pub use tickets::Tickets;
-pub use trace::Trace;
+pub use trace::{OpenSpan, Span, SpanKind, Trace};
 pub use workers::{PerCore, Workers};
 
 pub type Request = http::Request<Body>;

@@ -14,6 +14,11 @@ thread_local! {
     static INDEX: Cell<usize> = const { Cell::new(0) };
 }
 
+/// Has another kind of thread use this worker's values.
+pub(crate) fn stand_with(worker: usize) {
+    INDEX.set(worker);
+}
+
 #[derive(Clone)]
 pub struct Workers(Arc<[Handle]>);
 

@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use http::request::Parts;
 use selvedge_link::calls::Call;
+use selvedge_model::report::Metric;
 use selvedge_model::{Name, SiteId};
 use selvedge_net::{Body, Refusal, Response, Throttle, Trace, causes};
+use selvedge_telemetry::Meter;
 use selvedge_upstream::{Origin, is_repeatable};
 
 use crate::parents::Parents;
@@ -20,6 +22,7 @@ pub(crate) struct Reach {
     pub origin: Arc<Origin>,
     parents: Arc<Parents>,
     warnings: Throttle,
+    meter: Arc<Meter>,
 }
 
 /// With the request's body, if the request may still go to a backup.
@@ -27,7 +30,7 @@ pub(crate) type Reached = (Result<Response, Refusal>, Option<Body>);
 
 impl Reach {
     pub fn new(site: SiteId, name: String, origin: Origin, parents: Arc<Parents>) -> Self {
-        Self { site, name, origin: Arc::new(origin), parents, warnings: Throttle::default() }
+        Self { meter: Meter::of(&site), site, name, origin: Arc::new(origin), parents, warnings: Throttle::default() }
     }
 
     /// The PoP to go through, unless this node is in it.
@@ -40,11 +43,36 @@ impl Reach {
         Duration::from_millis(self.origin.spec.timeout_ms.into()) + Duration::from_secs(5)
     }
 
+    #[inline]
+    fn note_health(&self) {
+        if self.origin.has_a_sick_server() {
+            self.meter.with(|tally| tally.summary.sick.insert(self.name.clone(), selvedge_model::now()));
+        }
+    }
+
+    pub async fn probe(self: Arc<Self>, host: String) {
+        let noting = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                self.note_health();
+            }
+        };
+        tokio::select! { () = self.origin.clone().probe(host, self.to_string()) => {}, () = noting => {} }
+    }
+
     pub async fn send(&self, request: &Parts, body: Body) -> Reached {
         if let Some(pop) = self.relay_pop() {
             return Box::pin(self.relay(pop, request, body)).await;
         }
+        let began = Instant::now();
         let (outcome, body) = self.origin.send(request, body).await;
+        let has_failed = outcome.as_ref().map_or(true, |response| response.status().is_server_error());
+        self.meter.with(|tally| {
+            tally.add(Metric::OriginRequests, 1);
+            tally.add(Metric::OriginErrors, has_failed.into());
+            tally.summary.origin_latency.add(began.elapsed().as_micros() as u64, 1);
+        });
+        self.note_health();
         let logged = outcome.map_err(|error| {
             if self.warnings.allows() {
                 tracing::warn!(

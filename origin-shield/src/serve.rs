@@ -7,7 +7,9 @@ use http::request::Parts;
 use selvedge_cache::{Fetch, Outcome, Tier};
 use selvedge_link::calls::Call;
 use selvedge_model::Role;
+use selvedge_model::report::Metric;
 use selvedge_net::{Body, Interim, Refusal, Request, Response};
+use selvedge_telemetry::Meter;
 
 use crate::Tiers;
 use crate::early::Answering;
@@ -35,8 +37,8 @@ impl Tiers {
         }
     }
 
-    /// Also says whether this node has the child's site version, and every purge that the child has.
-    fn admit(&self, request: &mut Parts) -> Option<(Fetch, bool)> {
+    /// With the site's meter, if this node has the child's site version and every purge that the child has.
+    fn admit(&self, request: &mut Parts) -> Option<(Fetch, Option<Arc<Meter>>)> {
         let fill: Fill = wire::unwrap(request, &self.parents.me().name)?;
         let site = self.sites.get(&fill.site)?;
         let route = site.routes.get(fill.route)?.clone()?;
@@ -44,16 +46,23 @@ impl Tiers {
             fill.policy.map_or(Some(site.default_policy.clone()), |index| site.policies.get(index)?.clone())?;
         let in_step = (site.version.epoch, site.version.number) == (fill.position.epoch, fill.version)
             && site.marks.newest() >= fill.position.number;
+        request.extensions.insert(fill.tier);
         let (key, tier) = (route.scope.adopt(&policy, &fill.key)?, fill.tier);
         Some((
             Fetch { cache: self.cache.clone(), scope: route.scope.clone(), policy, source: route, key, tier },
-            in_step,
+            in_step.then(|| site.meter.clone()),
         ))
     }
 
     async fn fill(&self, request: &mut Parts) -> Option<Result<Response, Refusal>> {
-        let (fetch, true) = self.admit(request)? else { return None };
+        let (fetch, Some(meter)) = self.admit(request)? else { return None };
+        let [hits, misses] = if fetch.tier == Tier::Shield {
+            [Metric::ShieldHits, Metric::ShieldMisses]
+        } else {
+            [Metric::OwnerHits, Metric::OwnerMisses]
+        };
         let served = fetch.run(request, Body::empty()).await;
+        meter.add(if served.as_ref().is_ok_and(|served| served.outcome == Outcome::Hit) { hits } else { misses }, 1);
         // An edge counts only its visitors, so that adding up the edges counts each request once.
         if !self.parents.me().roles.has(Role::Edge) {
             let (outcome, status) = served.as_ref().map_or_else(

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use selvedge_cache::{Marks, Policy, Scope};
 use selvedge_model::{Destination, OriginSpec, SiteVersion};
 use selvedge_store_client::BucketSource;
+use selvedge_telemetry::Meter;
 use selvedge_upstream::Origin;
 use tokio::task::JoinSet;
 
@@ -17,6 +18,7 @@ use crate::route::{End, OriginRoute};
 pub struct Upstreams {
     pub version: Arc<SiteVersion>,
     pub marks: Arc<Marks>,
+    pub meter: Arc<Meter>,
     /// One for each of the site's destinations.
     pub routes: Vec<Option<Arc<OriginRoute>>>,
     pub default_policy: Arc<Policy>,
@@ -88,7 +90,15 @@ impl Upstreams {
         let rules = version.spec.rules.iter().enumerate();
         let policies = rules.map(|(index, rule)| Some(Arc::new(Policy::new(index, rule.cache.as_ref()?)))).collect();
         let (routes, origins, default_policy) = Default::default();
-        Self { version: version.clone(), marks, routes, default_policy, policies, origins }
+        Self {
+            version: version.clone(),
+            marks,
+            meter: Meter::of(&version.id()),
+            routes,
+            default_policy,
+            policies,
+            origins,
+        }
     }
 
     /// The part of the cache for what comes from there.
@@ -108,6 +118,6 @@ impl Upstreams {
         let host = self.version.spec.a_host();
         let probed =
             self.origins.values().filter(|reach| reach.origin.spec.health.is_some() && reach.relay_pop().is_none());
-        probed.map(|reach| reach.origin.clone().probe(host.clone(), reach.to_string())).collect()
+        probed.map(|reach| reach.clone().probe(host.clone())).collect()
     }
 }

@@ -13,7 +13,7 @@ use selvedge_link::Channel;
 use selvedge_link::calls::Call;
 use selvedge_model::{Name, Position, SiteId};
 use selvedge_net::tunnel::{self, WebSocket};
-use selvedge_net::{Body, Refusal, Request, Response, Trace, fields};
+use selvedge_net::{Body, Refusal, Request, Response, Span, Trace, fields};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,7 @@ const ENVELOPE: HeaderName = HeaderName::from_static("selvedge-envelope");
 /// On every response that the other node stands behind. Without it, the request is tried another way.
 const VERDICT: HeaderName = HeaderName::from_static("selvedge-verdict");
 const LENGTH: HeaderName = HeaderName::from_static("selvedge-length");
+const SPANS: HeaderName = HeaderName::from_static("selvedge-spans");
 const TRACE: HeaderName = HeaderName::from_static("selvedge-trace");
 
 /// A cache miss, or a write that has changed a key.
@@ -54,6 +55,9 @@ struct Envelope<T> {
     target: String,
     websocket: bool,
     traced: bool,
+    /// The `traceparent` of a request that has spans.
+    #[serde(default)]
+    parent: Option<String>,
 }
 
 fn json_field(value: &impl Serialize) -> Option<HeaderValue> {
@@ -71,6 +75,7 @@ pub(crate) fn wrap(call: Call, purpose: impl Serialize, visitor: &Parts, body: B
         target: visitor.uri.path_and_query()?.to_string(),
         websocket: visitor.extensions.get::<WebSocket>().is_some(),
         traced: Trace::of(visitor).is_some(),
+        parent: Trace::of(visitor).and_then(Trace::root).map(Span::as_parent),
     };
     headers.insert(ENVELOPE, json_field(&envelope)?);
     Some(request)
@@ -85,7 +90,9 @@ pub(crate) fn unwrap<T: DeserializeOwned>(request: &mut Parts, me: &Name) -> Opt
     if envelope.websocket {
         request.extensions.insert(WebSocket);
     }
-    if envelope.traced {
+    if let Some(parent) = envelope.parent {
+        Trace::follow(request, me, parent.as_bytes());
+    } else if envelope.traced {
         Trace::start(request, me);
     }
     Some(envelope.purpose)
@@ -108,7 +115,15 @@ pub(crate) fn answer(request: &Parts, outcome: Result<Response, Refusal>) -> Res
         Err(refusal) => (refusal.into(), "refused"),
     };
     response.headers_mut().insert(VERDICT, HeaderValue::from_static(verdict));
-    fields::set(response.headers_mut(), TRACE, Trace::of(request).and_then(|trace| json_field(&trace.steps())));
+    if let Some(trace) = Trace::of(request) {
+        let role = request
+            .extensions
+            .get()
+            .map_or("relay", |tier: &Tier| if *tier == Tier::Shield { "shield" } else { "owner" });
+        let spans = trace.finish(role.to_owned(), response.status().as_u16(), Vec::new());
+        fields::set(response.headers_mut(), SPANS, json_field(&spans));
+        fields::set(response.headers_mut(), TRACE, json_field(&trace.steps()));
+    }
     response
 }
 
@@ -123,6 +138,9 @@ pub(crate) async fn receive(
     let verdict = head.headers.remove(VERDICT)?;
     if let Some((steps, trace)) = head.headers.remove(TRACE).zip(Trace::of(visitor)) {
         trace.adopt(serde_json::from_slice(steps.as_bytes()).unwrap_or_default());
+    }
+    if let Some((spans, trace)) = head.headers.remove(SPANS).zip(Trace::of(visitor)) {
+        trace.adopt_spans(serde_json::from_slice(spans.as_bytes()).unwrap_or_default());
     }
     let length = head.headers.remove(LENGTH);
     fields::set(&mut head.headers, http::header::CONTENT_LENGTH, length);

@@ -33,7 +33,7 @@ impl Signature for OnResponse {
 
 /// One filter's part in one request. After a failure, the heads that it was lent are lost.
 pub struct FilterRun<'a> {
-    plugin: &'a Plugin,
+    pub plugin: &'a Plugin,
     around: Around,
     instance: Option<Instance>,
 }

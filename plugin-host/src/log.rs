@@ -4,11 +4,13 @@ use std::fmt::{self, Write};
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use selvedge_model::api::LogLevel;
+use selvedge_model::api::{LogLevel, LogLine};
+use selvedge_model::report::LogRecord;
 use selvedge_net::Trace;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
@@ -54,6 +56,11 @@ impl Setup {
             _ if !self.share.tenant.log_rate.allows(&text) => {}
             LogLevel::Info => tracing::info!("{label}: {}", indented()),
             LogLevel::Warning | LogLevel::Error => tracing::warn!("{label}: {}", indented()),
+        }
+        if let Some(node) = selvedge_telemetry::NODE.get().cloned() {
+            let (meter, milliseconds) = (&self.share.meter, selvedge_telemetry::milliseconds());
+            let line = LogLine { milliseconds, node, plugin: self.name.clone(), level, message: text.clone() };
+            meter.log(LogRecord::Plugin(line), meter.delivers_one_in.load(Relaxed) > 0, true);
         }
         self.share.journal.keep(&self.name, level, text);
         bytes

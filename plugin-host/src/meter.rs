@@ -125,6 +125,7 @@ impl Plugin {
                     });
                 }
                 used += took;
+                setup.share.meter.add_cpu(&setup.name, took.as_nanos() as u64);
                 if outcome.is_ready() {
                     return outcome;
                 } else if used > most(setup.spec.cpu_ms, setup.limits().cpu_ms) {

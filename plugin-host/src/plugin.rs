@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use selvedge_model::api::LogLevel;
 use selvedge_model::{Name, PluginLimits, PluginSpec, SiteId};
-use selvedge_net::{PerCore, Trace};
+use selvedge_net::{OpenSpan, PerCore, SpanKind, Trace};
 use wasmtime::component::TypedFunc;
 use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
 
@@ -85,6 +85,12 @@ impl Plugin {
 
     pub fn spec(&self) -> &PluginSpec {
         &self.setup.spec
+    }
+
+    /// For a call on behalf of a request that is being traced.
+    #[inline]
+    pub fn span(&self, request: &http::request::Parts) -> Option<Box<OpenSpan>> {
+        Trace::span(request, SpanKind::Internal, || format!("plugin {}", self.name()))
     }
 
     /// Fills `slot` unless it is full, and begins a call.
@@ -169,6 +175,7 @@ impl Plugin {
             other => log(format_args!("failed: {other}")),
         };
         self.setup.note(crate::log::FAILURES);
+        self.setup.share.meter.add(selvedge_model::report::Metric::Traps, 1);
         failure
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use selvedge_model::{PluginLimits, SiteId};
+use selvedge_telemetry::Meter;
 use wasmtime::ResourceLimiter;
 
 use crate::Failure;
@@ -24,6 +25,7 @@ pub(crate) struct SiteShare {
     pub id: SiteId,
     pub tenant: Arc<Tenant>,
     pub journal: Journal,
+    pub meter: Arc<Meter>,
     instances: Gauge,
 }
 
@@ -57,7 +59,7 @@ fn bytes(mebibytes: u32) -> usize {
 
 impl SiteShare {
     pub fn new(id: SiteId, tenant: Arc<Tenant>) -> Self {
-        Self { id, tenant, journal: Journal::default(), instances: Gauge::default() }
+        Self { meter: Meter::of(&id), id, tenant, journal: Journal::default(), instances: Gauge::default() }
     }
 
     /// Idle instances must not take the room that requests need.

@@ -4,6 +4,7 @@ mod access;
 mod data;
 mod dns;
 mod fleet;
+mod reports;
 mod sites;
 
 use std::net::IpAddr;
@@ -16,6 +17,7 @@ pub use self::access::*;
 pub use self::data::*;
 pub use self::dns::*;
 pub use self::fleet::*;
+pub use self::reports::*;
 pub use self::sites::*;
 use crate::node::ServeArguments;
 
@@ -154,6 +156,17 @@ pub enum ClientCommand {
     Purge(PurgeArguments),
     /// Fetch a URL of one of your sites as a visitor would, and tell what each node did with the request
     Explain(ExplainArguments),
+    /// Show the newest lines of a site's access log and of its plugins, or follow them from the whole fleet
+    Logs(LogsArguments),
+    /// Show a site's traffic, audience and monitors
+    Report(ReportArguments),
+    /// Show what has been used in a month
+    Usage(UsageArguments),
+    /// See alerts, and say where they go
+    #[command(subcommand)]
+    Alert(AlertCommand),
+    /// Print a link that signs in to the web portal once
+    Portal,
     /// List, show, check and delete sites
     #[command(subcommand)]
     Site(SiteCommand),

@@ -1,10 +1,8 @@
 //! Showing what a site's plugins have logged and counted.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::Result;
 use selvedge_model::Name;
-use selvedge_model::api::{LogLine, PluginActivity};
+use selvedge_model::api::PluginActivity;
 
 use super::Client;
 use super::output::{list, table};
@@ -22,10 +20,7 @@ impl Client {
     pub async fn plugin_logs(&self, site: &Name) -> Result<()> {
         let log = self.activity(site).await?.log;
         self.out.show(&log, || {
-            for LogLine { milliseconds, node, plugin, level, message } in &log {
-                let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(*milliseconds));
-                say(format!("{time} {node} {plugin} {level}: {}", message.replace('\n', "\n    ")));
-            }
+            log.iter().for_each(|line| say(super::logs::plugin_line(line)));
         })
     }
 

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName, Method, StatusCode};
 use indicatif::ProgressBar;
 use reqwest::{Certificate, Response};
 use selvedge_model::Name;
-use selvedge_model::api::Problem;
+use selvedge_model::api::{Problem, SignInLink};
 use selvedge_net::causes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -131,6 +131,11 @@ impl Api {
 
     pub async fn delete<T: DeserializeOwned>(&self, path: impl fmt::Display) -> Result<T> {
         self.call(Method::DELETE, path).send().await
+    }
+
+    pub async fn sign_in_link(&self) -> Result<String> {
+        let SignInLink { path } = self.call(Method::POST, "sign-in-links").send().await?;
+        Ok(format!("{}{path}", self.ways[self.preferred.load(Relaxed) % self.ways.len()].0))
     }
 
     /// Up to `most`, from as many pages as that takes.

@@ -7,10 +7,12 @@ mod backup;
 mod certificates;
 mod datasets;
 mod fleet;
+mod logs;
 mod objects;
 mod output;
 mod patch;
 mod releases;
+mod reports;
 mod site_file;
 mod sites;
 mod sync;
@@ -52,6 +54,11 @@ pub async fn run(command: ClientCommand, globals: &Globals) -> Result<()> {
         ClientCommand::Canary(command) => client()?.canary(command).await,
         ClientCommand::Purge(arguments) => client()?.purge(arguments).await,
         ClientCommand::Explain(arguments) => client()?.explain(arguments).await,
+        ClientCommand::Logs(arguments) => client()?.logs(arguments).await,
+        ClientCommand::Report(arguments) => client()?.report(arguments).await,
+        ClientCommand::Usage(arguments) => client()?.usage(arguments).await,
+        ClientCommand::Alert(command) => client()?.alert(command).await,
+        ClientCommand::Portal => client()?.portal().await,
         ClientCommand::Site(command) => client()?.site(command).await,
         ClientCommand::Certificate(command) => client()?.certificate(command).await,
         ClientCommand::Acme(command) => client()?.acme(command).await,

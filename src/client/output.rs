@@ -13,7 +13,7 @@ use crate::diagnostic::say;
 
 #[derive(Clone, Copy, Default)]
 pub struct Output {
-    json: bool,
+    pub json: bool,
 }
 
 impl From<&Globals> for Output {

@@ -21,6 +21,7 @@ use crate::diagnostic::{TextFile, word};
 use crate::node::{self, ServeArguments};
 
 const PORT_OFFSET: u16 = 8000;
+const METRICS_PORT: u16 = 8092;
 
 pub async fn run(arguments: DevArguments) -> Result<()> {
     let DevArguments { no_demo, site, geoip, listen, dir } = arguments;
@@ -31,6 +32,9 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
         roles: Role::ALL.into(),
         allow_private: loopback.chain(listen.iter().map(|&address| Network(address.into()))).collect(),
         public: listen.iter().filter(|_| only_wildcards).map(|&wildcard| node::reachable(wildcard)).collect(),
+        metrics: Some(node::reachable(listen[0]))
+            .filter(IpAddr::is_loopback)
+            .map(|address| (address, METRICS_PORT).into()),
         listen,
         geoip,
         dir: Some(dir.clone()),
@@ -45,9 +49,13 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
             start_origin(address)?;
         }
         let api = Api::new(credentials.clone(), None)?;
+        let portal = format!(
+            "\nOpen the portal with this link, which works once. `selvedge portal` makes another.\n\n  {}\n",
+            api.sign_in_link().await?
+        );
         let Some(site) = site else {
             let demo = if no_demo { None } else { demo::start(&dir, address, &api).await? };
-            return Ok(welcome(&dir, address, credentials, demo.as_ref()));
+            return Ok(welcome(&dir, address, credentials, demo.as_ref()) + &portal);
         };
         let (mut watch, file) = (Watch::new(site.clone(), api), word(&site));
         let first =
@@ -55,7 +63,7 @@ pub async fn run(arguments: DevArguments) -> Result<()> {
         tokio::spawn(watch.run());
         let watching =
             format!("\nSaving {file} or a plugin's source deploys it again. Plugins' logs and traps show here.\n");
-        Ok(welcome(&dir, address, credentials, None) + &first.unwrap_or_default() + &watching)
+        Ok(welcome(&dir, address, credentials, None) + &first.unwrap_or_default() + &portal + &watching)
     })
     .await
 }

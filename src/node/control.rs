@@ -55,7 +55,7 @@ pub async fn serve_api(
     for (listener, &address) in listeners.into_iter().zip(&plan.listen) {
         let (api, tls) = (api.clone(), Some(tls.clone()).filter(|_| !is_plain(address)));
         listener.accept(&Workers::here(), drain, move |stream, client, drain| {
-            let (api, tls) = (api.for_client(client.ip()), tls.clone());
+            let (api, tls) = (api.for_client(client.ip(), tls.is_some()), tls.clone());
             async move {
                 match tls {
                     Some(tls) => selvedge_net::serve_tls(stream, tls, Audience::Public, drain, |_| api).await,

@@ -1,6 +1,6 @@
 //! A node's flags, from the command line, the environment and a file, in that order of precedence.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -81,6 +81,9 @@ pub struct ServeArguments {
     /// After SIGTERM, how long to go on taking connections while DNS stops naming the node [default: 0]
     #[arg(long, env = "SELVEDGE_DRAIN_DELAY", value_name = "SECONDS")]
     pub drain_delay: Option<u32>,
+    /// A private address for Prometheus's /metrics, /healthz and /readyz [default: none]
+    #[arg(long, env = "SELVEDGE_METRICS", value_name = "IP:PORT")]
+    pub metrics: Option<SocketAddr>,
     /// A database in MaxMind's format (.mmdb): of countries for plugins, and of places for DNS
     #[arg(long, env = "SELVEDGE_GEOIP", value_name = "FILE")]
     pub geoip: Option<PathBuf>,
@@ -169,6 +172,7 @@ impl ServeArguments {
             weight: self.weight.or(other.weight),
             resolver: or(self.resolver, other.resolver),
             drain_delay: self.drain_delay.or(other.drain_delay),
+            metrics: self.metrics.or(other.metrics),
             geoip: path(self.geoip, other.geoip),
             plugin_limit: [other.plugin_limit, self.plugin_limit].concat(),
             trusted_proxy: or(self.trusted_proxy, other.trusted_proxy),
@@ -318,6 +322,7 @@ impl ServeArguments {
             },
             storage,
             plain_api: false,
+            metrics: self.metrics,
             geoip: self.geoip,
             backtraces: Backtraces::Functions,
         })

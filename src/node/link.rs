@@ -24,6 +24,7 @@ pub struct Link {
     pub dns: Option<Arc<Dns>>,
     pub store: Option<Arc<Store>>,
     pub plugins: Arc<selvedge_plugin_host::Host>,
+    pub drain: Drain,
 }
 
 fn json(value: &impl serde::Serialize) -> Option<Response> {
@@ -65,6 +66,7 @@ impl Link {
             | Call::Presence
             | Call::Zone
             | Call::Changed
+            | Call::Summaries
             | Call::Notify => Some(self.control.as_ref()?.answer(call, caller.cloned(), request).await),
             Call::Health => {
                 // An answer before the body has been read would cost a reset.
@@ -74,6 +76,10 @@ impl Link {
             Call::Fill | Call::Invalidate | Call::Relay => {
                 self.peers.own.borrow().as_ref()?;
                 Some(self.tiers.clone()?.answer(call, request).await)
+            }
+            Call::Tail => {
+                let (account, filter) = serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()?;
+                Some(Response::new(selvedge_monitor::tail(account, filter, self.drain.clone())))
             }
             Call::Store => Some(self.store.as_ref()?.respond(request).await),
             Call::Measure => {
@@ -90,6 +96,10 @@ impl Link {
             }
             Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
                 Explain::Steering(host, from) => json(&self.dns.as_ref()?.explain(&host, from)),
+                Explain::Networks => json(&self.dns.as_ref()?.networks()),
+                Explain::Lines(account, filter, most) => json(&selvedge_telemetry::recent(&account, &filter, most)),
+                Explain::Live(account) => json(&self.control.as_ref()?.live.seconds(&account)),
+                Explain::Vitals => json(&self.control.as_ref()?.live.vitals()),
                 Explain::Site(site) => json(&Box::pin(self.check(&site)).await?),
                 Explain::Plugins(site) => json(&self.plugins.activity(&site, &self.peers.me().name)),
                 Explain::Edge(asked) => {

@@ -17,6 +17,7 @@ use selvedge_edge::Ports;
 use selvedge_link::calls::SILENCE;
 use selvedge_link::{Follower, Identity, LastGood, LinkTls, Objects, Peers, Removed, storage};
 use selvedge_model::{API_PORT, LINK_PORT, Name, Node, Role};
+use selvedge_monitor::{Metrics, Monitor};
 use selvedge_net::{BindError, Drain, Geo, Listener, Workers};
 use selvedge_origin_shield::Tiers;
 use selvedge_plugin_host::Host;
@@ -73,6 +74,7 @@ async fn serve(plan: &mut Plan, when_serving: impl AsyncFnOnce(&Credentials) -> 
     let finish = async {
         tokio::time::sleep(if outcome.is_ok() { plan.drain_delay } else { Duration::ZERO }).await;
         _ = tokio::time::timeout(DRAIN_LIMIT, drain.run()).await;
+        node.monitor.finish(&node.way).await;
         if let Some(tiers) = &node.tiers {
             tiers.cache.close().await;
         }
@@ -85,6 +87,8 @@ async fn serve(plan: &mut Plan, when_serving: impl AsyncFnOnce(&Credentials) -> 
 }
 
 struct Running {
+    monitor: Arc<Monitor>,
+    way: Arc<selvedge_link::Control>,
     follower: JoinHandle<Removed>,
     peers: Arc<Peers>,
     tiers: Option<Arc<Tiers>>,
@@ -99,6 +103,7 @@ fn raise_file_limit() {
 
 /// All ports are taken first, so that a node that cannot have one spends no join token.
 struct Sockets {
+    metrics: Option<Listener>,
     link: Vec<Listener>,
     api: Vec<Listener>,
     edge: Vec<selvedge_edge::Listeners>,
@@ -117,6 +122,7 @@ impl Sockets {
             edge: of(Role::Edge)
                 .map(|address| selvedge_edge::Listeners::bind(address, ports(plan)))
                 .collect::<Result<_, _>>()?,
+            metrics: plan.metrics.map(|address| Listener::bind("metrics", address)).transpose()?,
             dns: of(Role::Dns).map(dns).collect::<Result<_, _>>()?,
             api: of(Role::Control)
                 .map(|address| Listener::bind("the API", (address, API_PORT).into()))
@@ -159,9 +165,17 @@ async fn start(
         edge: None,
         dns: None,
         store: None,
+        drain: drain.clone(),
     };
-    let (link, roles) = roles::assemble(plan, bare, geo, objects).await?;
+    let (link, monitor, roles) = roles::assemble(plan, bare, geo, objects).await?;
     sockets.link.into_iter().try_for_each(|listener| link.serve(listener, &workers, drain))?;
+    if let Some(listener) = sockets.metrics {
+        // It goes on answering while the node drains.
+        let metrics = Metrics(monitor.clone());
+        listener.accept(&Workers::here(), &Drain::default(), move |stream, _, drain| {
+            selvedge_net::serve(stream, drain, metrics.clone())
+        })?;
+    }
     let follower = Follower::start(&plan.dir, disk, identity, link.tls.clone(), peers.clone(), roles).await?;
     if let Some(edge) = &link.edge {
         edge.serve(sockets.edge, &workers, drain)?;
@@ -169,6 +183,8 @@ async fn start(
     if let Some(dns) = &link.dns {
         sockets.dns.into_iter().try_for_each(|sockets| sockets.serve(dns, &workers, drain))?;
     }
+    let way = follower.control();
+    monitor.start(way.clone());
     let follower = tokio::spawn(follower.run());
     tracing::info!("node {} is serving as {}", me.name, me.roles);
 
@@ -189,7 +205,7 @@ async fn start(
             say(welcome);
         }
     }
-    Ok(Running { follower, peers, tiers: link.tiers.clone(), control })
+    Ok(Running { follower, peers, monitor, way, tiers: link.tiers.clone(), control })
 }
 
 /// Also sees that the folder is this node's.

@@ -21,6 +21,7 @@ pub struct Plan {
     pub public: Vec<IpAddr>,
     pub link: SocketAddr,
     pub port_offset: u16,
+    pub metrics: Option<SocketAddr>,
     pub workers: NonZeroUsize,
     pub cache_bytes: u64,
     pub disk_bytes: u64,
@@ -61,6 +62,7 @@ impl Plan {
             listen: self.listen.clone(),
             settings: NodeSettings::default(),
             home: None,
+            metrics: self.metrics,
         }
     }
 

@@ -8,6 +8,7 @@ use selvedge_dns::{Dns, Fleetward};
 use selvedge_edge::{Edge, Place};
 use selvedge_link::{Objects, Subscriber};
 use selvedge_model::Role;
+use selvedge_monitor::Monitor;
 use selvedge_net::Geo;
 use selvedge_origin_shield::Tiers;
 use selvedge_storage::Store;
@@ -22,11 +23,12 @@ pub async fn assemble(
     mut link: Link,
     geo: Arc<Geo>,
     objects: Option<Objects>,
-) -> Result<(Arc<Link>, Vec<Arc<dyn Subscriber>>)> {
+) -> Result<(Arc<Link>, Arc<Monitor>, Vec<Arc<dyn Subscriber>>)> {
     let (peers, tls, has) = (link.peers.clone(), link.tls.clone(), |role| plan.roles.has(role));
     let stores = Stores::new(peers.clone(), tls.clone());
     link.control.as_ref().inspect(|control| control.use_stores(stores.clone()));
-    let mut roles: Vec<Arc<dyn Subscriber>> = vec![stores.clone()];
+    let monitor = Monitor::new(&plan.dir, peers.clone(), stores.clone(), plan.name_servers.clone())?;
+    let mut roles: Vec<Arc<dyn Subscriber>> = vec![stores.clone(), monitor.subscriber()];
     if has(Role::Edge) || has(Role::Shield) {
         let disk = Some((plan.dir.join("cache"), plan.disk_bytes)).filter(|&(_, bytes)| bytes > 0);
         let cache = Cache::open(&peers.me().name, Sizes { memory: plan.cache_bytes, disk }).await;
@@ -65,5 +67,5 @@ pub async fn assemble(
         )?;
         roles.push(link.store.insert(store).subscriber());
     }
-    Ok((Arc::new(link), roles))
+    Ok((Arc::new(link), monitor, roles))
 }

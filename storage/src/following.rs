@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use selvedge_link::{Downloads, Subscriber, Switch};
 use selvedge_model::data::{DataName, Dataset, Kind};
-use selvedge_model::{Deployment, Digest, Fleet, Item, Report, SiteId};
+use selvedge_model::report::Metric;
+use selvedge_model::{Deployment, Digest, Fleet, Item, Name, Report, SiteId};
 use selvedge_plugin_host::Plugin;
+use selvedge_telemetry::Meter;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -57,11 +59,12 @@ pub struct Site {
     pub plugins: [BTreeMap<Digest, Arc<Plugin>>; 2],
 }
 
-struct Following(Arc<Store>);
+/// With when it has last counted what is stored.
+struct Following(Arc<Store>, Mutex<Instant>);
 
 impl Store {
     pub fn subscriber(self: &Arc<Self>) -> Arc<dyn Subscriber> {
-        Arc::new(Following(self.clone()))
+        Arc::new(Following(self.clone(), Instant::now().into()))
     }
 
     fn dataset_changed(self: &Arc<Self>, dataset: &Arc<Dataset>, is_gone: bool) {
@@ -171,6 +174,14 @@ impl Subscriber for Following {
                 Some(Part::Shard(shard)) => shard.usage().bytes,
                 None => 0,
             };
+        }
+        let mut counted = self.1.lock();
+        if counted.elapsed() >= Duration::from_secs(60) {
+            // A node that has stood still may have been replaced meanwhile.
+            let seconds = std::mem::replace(&mut *counted, Instant::now()).elapsed().as_secs_f64().min(65.0);
+            for (tenant, bytes) in own.bytes.iter().filter(|(tenant, bytes)| **bytes > 0 && **tenant != Name::fleet()) {
+                Meter::of(tenant).add(Metric::StoredKibSeconds, (*bytes as f64 / 1024.0 * seconds) as u64);
+            }
         }
         report.store = Some(own);
     }

@@ -38,7 +38,8 @@ impl Api {
 
     pub async fn send(&self, method: &str, path: &str, body: impl Into<reqwest::Body>) -> reqwest::Response {
         let request = self.client.request(method.to_uppercase().parse().unwrap(), format!("{}{path}", self.url));
-        request.headers(self.headers.clone()).bearer_auth(&self.token).body(body).send().await.unwrap()
+        let request = if self.token.is_empty() { request } else { request.bearer_auth(&self.token) };
+        request.headers(self.headers.clone()).body(body).send().await.unwrap()
     }
 
     pub async fn call(&self, method: &str, path: &str, body: impl Into<reqwest::Body>) -> (u16, Value) {

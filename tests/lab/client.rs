@@ -94,7 +94,7 @@ impl Visit {
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
-        self.request.headers_mut().append(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
+        self.request.headers_mut().append(name.parse::<HeaderName>().unwrap(), value.as_bytes().try_into().unwrap());
         self
     }
 

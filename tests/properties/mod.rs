@@ -8,6 +8,7 @@ mod marks;
 mod paths;
 mod rules;
 mod sheets;
+mod summaries;
 mod trees;
 mod urls;
 mod zone_text;

@@ -206,6 +206,8 @@ async fn schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_
     let (admin, mut command) = (node.admin(), tokio::process::Command::new(program));
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
     command.args(["run", &format!("{}/openapi.json", admin["SELVEDGE_URL"]), "--checks", checks]);
+    // It has no end.
+    command.args(["--exclude-path-regex", "/logs/stream$"]);
     command
         .args([
             "--phases",

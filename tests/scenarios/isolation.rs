@@ -80,6 +80,8 @@ impl Victim {
         match (method, template.rsplit('/').find(|part| !part.starts_with('{')).unwrap()) {
             ("get" | "delete", _) => Value::Null,
             (_, "sites" | "diff") => spec(MARK, HOST),
+            (_, "text") => toml::to_string(&spec(MARK, HOST)).unwrap().into(),
+            (_, "alert-settings" | "sign-in-links") => json!({}),
             (_, "previews") => json!({"site": spec(MARK, HOST)}),
             (_, "canary") => json!({"site": spec(MARK, HOST), "audience": {"percent": 5}}),
             (_, "purges") => json!({"all": true}),
@@ -152,6 +154,8 @@ async fn no_role_of_another_tenant_can_read_or_change_anything() {
         }
     }
     let about_its_own = [
+        "get alert-settings",
+        "get alerts",
         "get audit",
         "get buckets",
         "get domains",
@@ -160,9 +164,12 @@ async fn no_role_of_another_tenant_can_read_or_change_anything() {
         "get sites/{name}/previews",
         "get tables",
         "get tokens",
+        "get usage",
         "get users",
         "get whoami",
         "get zones",
+        "patch alert-settings",
+        "post sign-in-links",
         "post sites/{name}/diff",
         "put users/{name}",
     ];

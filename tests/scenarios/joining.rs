@@ -72,6 +72,7 @@ fn described(name: &str, role: Role, node: &Node) -> selvedge_model::Node {
         listen: vec![],
         settings: Default::default(),
         home: None,
+        metrics: None,
     }
 }
 

@@ -37,6 +37,20 @@ impl Origin {
         addresses: &[IpAddr],
         http2: bool,
     ) -> Result<Connection, OriginError> {
+        let (tcp, peer) = self.dial(server, addresses).await?;
+        let sender = if server.tls {
+            handshake(self.secure(server, tcp, http2).await.map_err(OriginError::Tls)?, http2).await
+        } else {
+            handshake(tcp, http2).await
+        };
+        Ok(Connection { sender: sender?, peer })
+    }
+
+    pub(crate) async fn dial(
+        &self,
+        server: &Server,
+        addresses: &[IpAddr],
+    ) -> Result<(TcpStream, SocketAddr), OriginError> {
         let (mut addresses, mut refusal) =
             (addresses.iter().map(|&address| (address, server.port).into()).collect::<Vec<_>>(), None);
         addresses.retain(|&address| self.permits(address).map_err(|forbidden| refusal = Some(forbidden)).is_ok());
@@ -54,16 +68,15 @@ impl Origin {
                 tcp.set_nodelay(true).map(|()| (tcp, address))
             })
         });
-        let ((tcp, peer), _) = select_ok(attempts).await.map_err(|error| OriginError::Connect(error.into()))?;
-        let sender = if server.tls {
-            handshake(self.secure(server, tcp, http2).await.map_err(OriginError::Tls)?, http2).await
-        } else {
-            handshake(tcp, http2).await
-        };
-        Ok(Connection { sender: sender?, peer })
+        Ok(select_ok(attempts).await.map_err(|error| OriginError::Connect(error.into()))?.0)
     }
 
-    async fn secure(&self, server: &Server, tcp: TcpStream, http2: bool) -> Result<TlsStream<TcpStream>, BoxError> {
+    pub(crate) async fn secure(
+        &self,
+        server: &Server,
+        tcp: TcpStream,
+        http2: bool,
+    ) -> Result<TlsStream<TcpStream>, BoxError> {
         let name = match (&self.spec.sni, server.address()) {
             (Some(name), _) => ServerName::try_from(name.to_string())?,
             (None, Some(address)) => ServerName::from(address),
@@ -74,7 +87,10 @@ impl Origin {
     }
 }
 
-async fn handshake(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, http2: bool) -> hyper::Result<Sender> {
+pub(crate) async fn handshake(
+    io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    http2: bool,
+) -> hyper::Result<Sender> {
     if http2 {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())

@@ -72,11 +72,23 @@ impl Guard {
             .flat_map(|node| &node.home)
             .flat_map(|home| &home.closed)
             .filter(|it| !is_public(it.ip()));
+        let metrics =
+            fleet.nodes.values().filter_map(|node| Some((node, node.metrics?))).flat_map(|(node, metrics)| {
+                let known = node.public.iter().copied().chain([
+                    node.link.ip(),
+                    Ipv4Addr::LOCALHOST.into(),
+                    Ipv6Addr::LOCALHOST.into(),
+                ]);
+                known
+                    .filter(move |_| metrics.ip().is_unspecified())
+                    .map(move |address| (address, metrics.port()).into())
+                    .chain([metrics])
+            });
         let granted = fleet.tenants().filter(|tenant| !tenant.settings.allow_private.is_empty());
         Self {
             allowed: fleet.settings.allow_private.clone(),
             granted: granted.map(|tenant| (tenant.name.clone(), tenant.settings.allow_private.clone())).collect(),
-            closed: listeners.chain(fleet.settings.closed.iter().chain(stores).copied()).collect(),
+            closed: listeners.chain(metrics).chain(fleet.settings.closed.iter().chain(stores).copied()).collect(),
             unlisted_nodes: addresses().any(|address| address.is_unspecified()),
         }
     }

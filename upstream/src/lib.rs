@@ -1,6 +1,7 @@
 //! Reaching servers outside the fleet.
 
 mod balance;
+mod call;
 mod connect;
 mod error;
 mod exchange;
@@ -19,6 +20,7 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use selvedge_model::dns::Spot;
 
 pub use balance::{Whereabouts, client_value};
+pub use call::Callee;
 pub use error::OriginError;
 pub use exchange::is_repeatable;
 pub use guard::{Forbidden, Guard, is_public};

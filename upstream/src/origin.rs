@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use http::request::Parts;
 use selvedge_model::{Balance, Fault, Name, OriginSpec};
-use selvedge_net::{Body, Response, Trace, fields};
+use selvedge_net::{Body, Response, Span, SpanKind, Trace, fields};
 
 use crate::balance::{Balancer, Client, Whereabouts};
 use crate::exchange::{Failure, is_repeatable};
@@ -48,6 +48,10 @@ impl Origin {
 
     pub fn is_healthy(&self) -> bool {
         self.members.iter().any(Member::is_healthy)
+    }
+
+    pub fn has_a_sick_server(&self) -> bool {
+        !self.members.iter().all(Member::is_healthy)
     }
 
     /// For DNS: a healthy server that is `wanted`, by its place in the list.
@@ -115,6 +119,13 @@ impl Origin {
         let mut timing = (self.spec.balance == Balance::LeastTime).then(|| member.time());
         Trace::note(request, || format!("origin: asking {}", member.server));
         let is_upload = !body.is_empty();
+        let mut span = Trace::span(request, SpanKind::Client, || format!("origin {}", member.server));
+        let traced = span.as_ref().map(|open| {
+            let mut traced = Box::new(request.clone());
+            fields::set(&mut traced.headers, Span::PARENT, open.span.as_field());
+            traced
+        });
+        let request = traced.as_deref().unwrap_or(request);
         let outcome = match self.place(member).await {
             Ok(place) => self.exchange(member, place, request, body).await,
             Err(error) => Err(Failure { error, unsent: Some(body) }),
@@ -122,6 +133,9 @@ impl Origin {
         Trace::note(request, || match &outcome {
             Ok(response) => format!("origin: answered {}", response.status().as_u16()),
             Err(failure) => format!("origin: {}", failure.error),
+        });
+        span.iter_mut().for_each(|open| {
+            open.span.status = Some(outcome.as_ref().map_or(502, |response| response.status().as_u16()))
         });
         let succeeded = outcome.as_ref().is_ok_and(|response| !is_failure(response));
         let is_unsent = outcome.as_ref().is_err_and(|failure| failure.unsent.is_some());

@@ -56,7 +56,12 @@ impl ControlPlane {
         }
         let text = hex::encode(crate::random::<16>()?);
         self.publish(Item::DnsChallenge { names: names.to_vec(), text: text.clone() }, published).await?;
-        Ok(self.resolver.texts(&names[0]).await.is_ok_and(|found| found.iter().any(|record| record == text.as_bytes())))
+        Ok(self
+            .outside
+            .resolver
+            .texts(&names[0])
+            .await
+            .is_ok_and(|found| found.iter().any(|record| record == text.as_bytes())))
     }
 
     /// By DNS where that leads here, since it works before a host has moved, and otherwise by HTTP.

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use selvedge_model::api::{
-    AuditEntry, NewToken, Rights, TenantRequest, TenantStatus, Token, TokenRequest, User, Whoami,
+    AuditEntry, NewToken, Rights, SignInLink, TenantRequest, TenantStatus, Token, TokenRequest, User, Whoami,
 };
 use selvedge_model::{Host, Name, Tenant, TenantSettings};
 use serde_json::Value;
@@ -27,6 +27,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_tokens, create_token))
         .routes(routes!(revoke_token))
         .routes(routes!(read_audit_log))
+        .routes(routes!(make_sign_in_link))
 }
 
 /// The token that asks.
@@ -36,6 +37,13 @@ async fn whoami(may: May<Enter>, State(control): Control) -> Answer<Whoami> {
         token: may.token.clone().ok_or_else(|| Error::not_found("token"))?,
         controls: control.urls(true),
     }))
+}
+
+/// Makes a link that signs in to the portal once, with the token that asks.
+#[utoipa::path(post, path = "/v1/sign-in-links", responses((status = 200, description = "It is shown only this once.", body = SignInLink)))]
+async fn make_sign_in_link(may: May<Enter>, State(control): Control) -> Answer<SignInLink> {
+    control.doorman.pace_sign_ins(may.digest)?;
+    Ok(Json(SignInLink { path: format!("/#code={}", control.make_link(may.digest).await?) }))
 }
 
 /// Lists the tenants besides the operator's own.

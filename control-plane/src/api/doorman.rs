@@ -41,6 +41,8 @@ pub(crate) struct Doorman {
     uploads: Cache<Name, Arc<Semaphore>>,
     /// For streams, and for the others.
     data: Cache<(Name, bool), Arc<Semaphore>>,
+    tails: Cache<Name, Arc<Semaphore>>,
+    sign_ins: Cache<Digest, Arc<Pace>>,
 }
 
 impl Doorman {
@@ -51,6 +53,8 @@ impl Doorman {
             known: Cache::new(100_000),
             uploads: Cache::new(100_000),
             data: Cache::new(100_000),
+            tails: Cache::new(100_000),
+            sign_ins: Cache::new(100_000),
         }
     }
 
@@ -67,6 +71,17 @@ impl Doorman {
     async fn place(&self, tenant: &Name, is_stream: bool, bytes: u64) -> Option<OwnedSemaphorePermit> {
         let room = self.data.get_with((tenant.clone(), is_stream), || Arc::new(Semaphore::new(128 << 20)));
         room.acquire_many_owned(bytes.min(super::extract::MAX_DATA_BYTES as u64) as u32).await.ok()
+    }
+
+    /// Each takes room in the state for hours.
+    pub fn pace_sign_ins(&self, token: Digest) -> Outcome<()> {
+        let taken = self.sign_ins.get_with(token, Arc::default).take(100, 60 * MINUTE);
+        taken.map_err(|wait| Error::TooOften(wait, "a token may sign in 100 times an hour".to_owned()))
+    }
+
+    pub fn tail_place(&self, tenant: &Name) -> Outcome<OwnedSemaphorePermit> {
+        let place = self.tails.get_with_by_ref(tenant, || Arc::new(Semaphore::new(20))).try_acquire_owned();
+        place.map_err(|_| Error::TooOften(MINUTE, "a tenant may follow 20 logs at once".to_owned()))
     }
 
     /// A component is in memory until it has been compiled, so a tenant sends only a few at once.
@@ -116,6 +131,8 @@ needs! {
 /// Proof that the request has a token that meets the need. Every handler takes one, before all else.
 pub(super) struct May<N> {
     actor: Actor,
+    /// Of the token.
+    pub digest: Digest,
     /// Why the state cannot be reached.
     pub outage: Option<String>,
     need: PhantomData<N>,
@@ -129,13 +146,13 @@ impl<N> Deref for May<N> {
     }
 }
 
-fn unauthorized(why: &str) -> Error {
+pub(super) fn unauthorized(why: &str) -> Error {
     Error::Refused(StatusCode::UNAUTHORIZED, why.to_owned())
 }
 
 impl ControlPlane {
     /// Also brings the mirror up to date, so that the caller sees what it has written through any control node.
-    async fn identify(
+    pub(super) async fn identify(
         &self,
         digest: Digest,
         address: Option<IpAddr>,
@@ -176,10 +193,16 @@ impl<N: Need> FromRequestParts<Arc<ControlPlane>> for May<N> {
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<ControlPlane>) -> Outcome<Self> {
         let credentials = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, secret) = credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| unauthorized("send a token, as `Authorization: Bearer TOKEN`"))?;
-        let (digest, address) = (Digest::of(secret.trim()), parts.extensions.get::<IpAddr>().copied());
+        let digest = match (
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")),
+            super::portal::session(&parts.headers),
+        ) {
+            (Some((_, secret)), _) => Digest::of(secret.trim()),
+            // One that has ended counts as a wrong token.
+            (None, Some(session)) => control.redeem(session, false).await?.unwrap_or(session),
+            (None, None) => return Err(unauthorized("send a token, as `Authorization: Bearer TOKEN`")),
+        };
+        let address = parts.extensions.get::<IpAddr>().copied();
         let (token, _, outage) = control.identify(digest, address, N::IN_AN_OUTAGE).await?;
         let (rights, is_operator) = (token.rights.clone(), token.rights.role == AccessRole::Operator);
         if !is_operator {
@@ -207,7 +230,7 @@ impl<N: Need> FromRequestParts<Arc<ControlPlane>> for May<N> {
             named => control.tenant(named.as_ref().unwrap_or(&token.tenant))?,
         };
         let only_takes_away = matches!(parts.method, Method::GET | Method::HEAD | Method::DELETE)
-            || matches!(N::ROLE, Some(AccessRole::PurgeOnly | AccessRole::Viewer));
+            || matches!(N::ROLE, None | Some(AccessRole::PurgeOnly | AccessRole::Viewer));
         if tenant.settings.suspended && !is_operator && !only_takes_away {
             return Err(forbidden("this tenant is suspended, so it can only read, purge and delete"));
         }
@@ -215,6 +238,6 @@ impl<N: Need> FromRequestParts<Arc<ControlPlane>> for May<N> {
         let retry = retry
             .map(|(key, request)| Retry { key: Digest::of([&digest.0, key.as_bytes()].concat()), request: request.0 });
         let actor = Actor { tenant: tenant.name, tenant_id: tenant.id, rights, token: Some(token), address, retry };
-        Ok(Self { actor, outage, need: PhantomData })
+        Ok(Self { actor, digest, outage, need: PhantomData })
     }
 }

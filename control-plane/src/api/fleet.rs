@@ -6,8 +6,10 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
+use selvedge_link::calls::Explain;
 use selvedge_model::api::{JoinTokenRequest, NewJoinToken, NodeStatus, Receipt, Status};
-use selvedge_model::{Name, NodeSettings, Settings};
+use selvedge_model::report::{RunningCanary, SteeredNetwork};
+use selvedge_model::{Name, NodeSettings, Role, Settings, SiteId};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
@@ -29,6 +31,8 @@ pub(super) fn routes() -> Routes {
     .routes(routes!(create_join_token))
     .routes(routes!(get_settings, patch_settings))
     .routes(routes!(back_up))
+    .routes(routes!(list_canaries))
+    .routes(routes!(list_networks))
 }
 
 /// The fleet's nodes, and what each has last reported. It needs no quorum.
@@ -79,6 +83,27 @@ async fn patch_node(
     responses((status = 200, description = "It is locked out.", body = Receipt)))]
 async fn remove_node(may: May<Operate>, State(control): Control, Valid(Path(name)): Named) -> Answer<Receipt> {
     control.remove_node(&may, &name).await.map(Json)
+}
+
+/// The canaries that are on trial, of all tenants.
+#[utoipa::path(get, path = "/v1/canaries", responses((status = 200, description = "By tenant and site.", body = [RunningCanary])))]
+async fn list_canaries(_: May<Watch>, State(control): Control) -> Json<Vec<RunningCanary>> {
+    let view = control.mirror.view();
+    let running = |id: &SiteId| {
+        Some(RunningCanary {
+            tenant: id.tenant.clone(),
+            site: id.name.clone(),
+            trial: view.fleet.sites.get(id)?.trial.clone()?,
+        })
+    };
+    Json(view.branches.iter().filter_map(running).collect())
+}
+
+/// Where the 200 busiest client networks are being steered, as one DNS node has it.
+#[utoipa::path(get, path = "/v1/networks", responses((status = 200, description = "The busiest first.", body = [SteeredNetwork])))]
+async fn list_networks(_: May<Watch>, State(control): Control) -> Answer<Vec<SteeredNetwork>> {
+    let Some(node) = control.serving(Role::Dns).pop() else { return Ok(Json(Vec::new())) };
+    control.ask(&node, &Explain::Networks).await.map(Json)
 }
 
 /// Makes a token with which one node can join.

@@ -8,6 +8,8 @@ mod extract;
 mod fleet;
 mod objects;
 mod paging;
+mod portal;
+mod reports;
 mod rollouts;
 mod rows;
 mod sites;
@@ -73,6 +75,7 @@ fn described_routes() -> (Router<Arc<ControlPlane>>, utoipa::openapi::OpenApi) {
         fleet::routes(),
         objects::routes(),
         rows::routes(),
+        reports::routes(),
         rollouts::routes(),
         sites::routes(),
         zones::routes(),
@@ -122,6 +125,7 @@ struct Fingerprint(Digest);
 pub struct Api {
     router: Router,
     client: Option<IpAddr>,
+    is_secure: bool,
 }
 
 impl ControlPlane {
@@ -129,26 +133,31 @@ impl ControlPlane {
         let (router, document) = described_routes();
         let wrong_method =
             || Error::Refused(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method".to_owned());
-        let router = (router.route("/openapi.json", get(Json(Arc::new(document)))))
+        let router = (router.route("/openapi.json", get(Json(Arc::new(document)))).merge(portal::routes()))
             .fallback(async || Error::not_found("such path; /openapi.json lists them"))
             .method_not_allowed_fallback(move || async move { wrong_method() });
-        Api { router: router.with_state(self.clone()), client: None }
+        Api { router: router.with_state(self.clone()), client: None, is_secure: false }
     }
 }
 
 impl Api {
     /// For one connection.
     #[must_use]
-    pub fn for_client(&self, address: IpAddr) -> Self {
-        Self { router: self.router.clone(), client: Some(address.to_canonical()) }
+    pub fn for_client(&self, address: IpAddr, is_secure: bool) -> Self {
+        Self { router: self.router.clone(), client: Some(address.to_canonical()), is_secure }
     }
 
     async fn prepare(&self, request: Request) -> Outcome<Request> {
         let (mut head, mut body) = request.into_parts();
         self.client.map(|client| head.extensions.insert(client));
+        self.is_secure.then(|| head.extensions.insert(portal::Secure));
         // A change must not be made for real because a `dry_run` was overlooked.
         let is_deploy = head.method == Method::PUT
-            && head.uri.path().strip_prefix("/v1/sites/").is_some_and(|name| !name.contains('/'));
+            && head
+                .uri
+                .path()
+                .strip_prefix("/v1/sites/")
+                .is_some_and(|name| !name.trim_end_matches("/text").contains('/'));
         let (is_file, in_bucket) = (
             head.uri.path().ends_with("/file"),
             head.uri.path().strip_prefix("/v1/buckets/").and_then(|rest| rest.split('/').nth(1)),
@@ -190,6 +199,7 @@ impl Service for Api {
             Err(error) => Ok(error.into_response()),
         };
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        portal::harden(response.headers_mut());
         // A body that has not been read ends the connection, and a client that is not told would try to use it again.
         if has_body && !response.status().is_success() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

@@ -5,8 +5,8 @@ use axum::extract::{Path, Query, Request, State};
 use axum::response::IntoResponse;
 use http::header::ETAG;
 use selvedge_model::api::{
-    Deployed, Difference, ExplainRequest, Explanation, PluginActivity, Purged, Receipt, RollbackRequest, SiteSummary,
-    StoredPlugin, VersionSummary,
+    Deployed, Difference, Edited, ExplainRequest, Explanation, PluginActivity, Purged, Receipt, RollbackRequest,
+    SiteSummary, SiteText, StoredPlugin, VersionSummary,
 };
 use selvedge_model::{Digest, Name, SiteSpec, SiteVersion};
 use selvedge_net::Body;
@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::doorman::{Deploy, May, Own, Purge, View};
-use super::extract::{Conditions, JsonBody, Note, Valid, read};
+use super::extract::{Conditions, JsonBody, MAX_JSON_BYTES, Note, Valid, read};
 use super::paging::{Page, Paging};
 use super::{Answer, Control, Named, Paged, Routes};
 use crate::problem::{Error, Outcome};
@@ -24,6 +24,7 @@ use crate::sites::Terms;
 pub(super) fn routes() -> Routes {
     (Routes::new().routes(routes!(list_sites)).routes(routes!(get_site, deploy_site, delete_site)))
         .routes(routes!(list_versions))
+        .routes(routes!(get_site_text, edit_site))
         .routes(routes!(get_site_version))
         .routes(routes!(diff_versions, diff_site))
         .routes(routes!(roll_back))
@@ -80,6 +81,28 @@ async fn deploy_site(
     JsonBody(spec): JsonBody<SiteSpec>,
 ) -> Answer<Deployed> {
     control.deploy(&may, &may.site(name)?, spec, Terms { dry_run: dry_run == Some(true), ..terms }).await.map(Json)
+}
+
+/// A site's live version as one text.
+#[utoipa::path(get, path = "/v1/sites/{name}/text", params(("name" = Name, Path)), responses((status = 200, description = "In TOML.", body = SiteText)))]
+async fn get_site_text(may: May<View>, State(control): Control, Valid(Path(name)): Named) -> Answer<SiteText> {
+    control.site_text(&may.site(name)?).await.map(Json)
+}
+
+/// Deploys such a text. A fault in it is told with its `place`.
+#[utoipa::path(put, path = "/v1/sites/{name}/text", params(("name" = Name, Path), DryRun, Note, Conditions), request_body(content = String, content_type = "text/plain"),
+    responses((status = 200, description = "What it changes.", body = Edited)))]
+async fn edit_site(
+    may: May<Deploy>,
+    State(control): Control,
+    Valid(Path(name)): Named,
+    Valid(Query(DryRun { dry_run })): Valid<Query<DryRun>>,
+    terms: Terms,
+    request: Request,
+) -> Answer<Edited> {
+    let (site, text) = (may.site(name)?, read(Body::stream(request.into_body()), MAX_JSON_BYTES).await?);
+    let terms = Terms { dry_run: dry_run == Some(true), ..terms };
+    control.edit_site(&may, &site, str::from_utf8(&text).map_err(Error::invalid)?, terms).await.map(Json)
 }
 
 /// Deletes a site, with its versions, previews and certificates and all that is cached for it.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use selvedge_model::api::{AuditEntry, Rollout};
+use selvedge_model::report::Alert;
 use selvedge_model::{Digest, Host, Item, Name, Node, Purge, Settings, SiteId, SiteVersion};
 
 use super::{
-    AcmeAttempt, Answered, Folder, Grant, Invitation, Key, LiveSite, StoredAcme, StoredTrust, StoredUser, Upload,
+    AcmeAttempt, Answered, Folder, Grant, Invitation, Key, LiveSite, Pass, StoredAcme, StoredAlert,
+    StoredAlertSettings, StoredTrust, StoredUser, Upload,
 };
 use crate::settings::Flags;
 use crate::state::Revision;
@@ -122,6 +124,25 @@ pub(crate) fn last_purge(site: &SiteId) -> Key<u64> {
 /// Why a secondary's last refresh has failed.
 pub(crate) fn zone_problem(zone: &Host) -> Key<String> {
     Key::named(format!("zone-problems/{zone}"))
+}
+
+/// By tenant's folder.
+pub(crate) fn alert_settings() -> Folder<StoredAlertSettings> {
+    Folder::named("alerts/settings/")
+}
+
+/// Those that have not ended, or whose end has not been told. `within` is empty, or a tenant's folder and a slash.
+pub(crate) fn open_alerts(within: &str) -> Folder<StoredAlert> {
+    Folder::named(format!("alerts/open/{within}"))
+}
+
+pub(crate) fn past_alerts(folder: &str) -> Folder<Alert> {
+    Folder::named(format!("alerts/past/{folder}/"))
+}
+
+/// A session of the portal's, or a link that begins one.
+pub(crate) fn pass(digest: Digest) -> Key<Pass> {
+    Key::named(format!("passes/{digest}"))
 }
 
 /// The hosts whose last order has not succeeded.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use selvedge_model::api::{AccessRole, AcmeAccount, Rights};
+use selvedge_model::report::{Alert, AlertSettings};
 use selvedge_model::rollout::Trial;
 use selvedge_model::values::Label;
 use selvedge_model::{Digest, Holder, Name, Roles, SiteVersion};
@@ -109,4 +110,28 @@ pub(crate) struct AcmeAttempt {
     /// Not even the owner can have it tried before.
     pub earliest: i64,
     pub problem: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct StoredAlertSettings {
+    pub settings: AlertSettings,
+    pub secret: Option<Sealed>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredAlert {
+    pub alert: Alert,
+    /// How many of its two notices have been dealt with.
+    pub told: u8,
+    pub failures: u32,
+    /// Seconds since 1970.
+    pub next_try: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pass {
+    /// The digest of the token that it stands for.
+    pub token: Digest,
+    /// Seconds since 1970.
+    pub expires: i64,
 }

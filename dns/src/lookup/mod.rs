@@ -5,11 +5,14 @@ mod steered;
 
 use std::net::IpAddr;
 use std::ops::Range;
+use std::sync::Arc;
 
+use selvedge_model::report::Metric;
+use selvedge_telemetry::Meter;
 use selvedge_zone::{Draft, Record, kind, name};
 
 use crate::catalog::Hosted;
-use crate::overlay::Overlay;
+use crate::overlay::{Overlay, Target};
 use crate::query::Query;
 use crate::reply::{AUTHORITATIVE, Code, Reply, Section};
 use crate::zone::{Found, Zone, has, of_kind};
@@ -30,6 +33,7 @@ pub(crate) struct Lookup<'a, 'r> {
     pub subject: usize,
     /// In a zone that came signed, for the authority section.
     proofs: Vec<Range<usize>>,
+    is_counted: bool,
 }
 
 /// A name in a zone, or one that is a zone by itself.
@@ -58,6 +62,7 @@ impl<'a, 'r> Lookup<'a, 'r> {
             knows_compact_denial,
             scope: 0,
             subject: 0,
+            is_counted: false,
             proofs,
         }
     }
@@ -105,7 +110,16 @@ impl<'a, 'r> Lookup<'a, 'r> {
             }
         };
         self.write_proofs(hosted, zone);
+        hosted.meter.iter().for_each(|meter| self.count(meter));
         code
+    }
+
+    /// A query counts for the first site that it leads to, or else for its zone's tenant.
+    #[inline]
+    fn count(&mut self, meter: &Arc<Meter>) {
+        if !std::mem::replace(&mut self.is_counted, true) {
+            meter.add(Metric::DnsQueries, 1);
+        }
     }
 
     /// A zone within a signed one that has no NS records for it counts as delegated without a key, or it would be bogus.
@@ -176,6 +190,11 @@ impl<'a, 'r> Lookup<'a, 'r> {
     #[inline]
     fn answer(&mut self, place: Place<'_>) -> Result<Code, Vec<u8>> {
         let Place { records, overlay, .. } = place;
+        match overlay.target {
+            Some(Target::Sites(site, _)) => self.count(&site.meter),
+            Some(Target::Pool(pool)) => self.count(&pool.meter),
+            None => {}
+        }
         let kind = if self.kind == kind::ANY {
             self.kinds(place).find(|kind| ![kind::RRSIG, kind::NSEC].contains(kind)).unwrap_or(kind::ANY)
         } else {

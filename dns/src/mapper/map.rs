@@ -14,6 +14,8 @@ use super::{Geography, Locator, Pop, Ranking, by_distance, number};
 
 #[derive(Default)]
 pub struct Map {
+    /// The networks with the most requests a second, in no order.
+    pub busiest: Vec<(ipnet::IpNet, f32)>,
     pops: Vec<Pop>,
     pressures: Vec<f32>,
     geography: Arc<Geography>,
@@ -49,7 +51,16 @@ impl Map {
         ruled: Ranges,
         measured: Ranges,
     ) -> Self {
-        Self { pops, pressures, geography, rankings, ruled, measured, by_place: Default::default() }
+        Self {
+            busiest: Vec::new(),
+            pops,
+            pressures,
+            geography,
+            rankings,
+            ruled,
+            measured,
+            by_place: Default::default(),
+        }
     }
 
     #[inline]

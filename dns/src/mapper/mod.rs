@@ -212,6 +212,9 @@ impl Mapper {
         let pressures =
             self.spill.settle(Demand { pops, geography: &self.geography, networks, unsampled: &unsampled }, seconds);
         self.survey.age(seconds);
-        Map::new(pops.to_vec(), pressures, self.geography.clone(), rankings, ruled, Ranges::new(measured))
+        let mut map =
+            Map::new(pops.to_vec(), pressures, self.geography.clone(), rankings, ruled, Ranges::new(measured));
+        map.busiest = self.survey.busiest(200);
+        map
     }
 }

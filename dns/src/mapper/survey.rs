@@ -98,6 +98,14 @@ impl Survey {
         });
     }
 
+    pub fn busiest(&self, most: usize) -> Vec<(IpNet, f32)> {
+        let mut all: Vec<_> = self.networks.iter().map(|(network, known)| (*network, known.demand)).collect();
+        if all.len() > most {
+            all.select_nth_unstable_by(most, |one, other| other.1.total_cmp(&one.1));
+        }
+        all[..all.len().min(most)].to_vec()
+    }
+
     /// For when PoPs have moved.
     pub fn forget_places(&mut self) {
         self.networks.values_mut().for_each(|known| known.place = None);

@@ -160,3 +160,9 @@ pub struct AuditEntry {
     pub address: Option<IpAddr>,
     pub what: String,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SignInLink {
+    /// To be added to the API's URL. It works once, within 15 minutes.
+    pub path: String,
+}

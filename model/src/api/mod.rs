@@ -29,6 +29,9 @@ pub struct Problem {
     pub pointer: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub help: Option<String>,
+    /// For a fault in a site's text, its line and its column, both from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<[usize; 2]>,
 }
 
 /// How far a change has got.

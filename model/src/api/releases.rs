@@ -150,3 +150,17 @@ pub struct AcmeAccount {
     #[schema(default = 70)]
     pub orders_per_hour: u32,
 }
+
+/// A version as a site file, with each file's content or digest in the place of its path.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SiteText {
+    pub version: u64,
+    /// Secrets are placeholders, which keep them if they are sent back.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Edited {
+    pub difference: Difference,
+    pub deployed: super::Deployed,
+}

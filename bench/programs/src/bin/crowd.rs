@@ -27,6 +27,7 @@ async fn main() -> Result<()> {
             listen: vec![address],
             settings: NodeSettings::default(),
             home: None,
+            metrics: None,
         };
         let identity =
             selvedge_link::join(tempfile::tempdir()?.path(), &token.parse()?, node.name.clone(), node.roles.clone())
