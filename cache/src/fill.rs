@@ -156,7 +156,11 @@ impl Fill {
         let exchange = Exchange { request: &request.headers, status, response: response.headers(), sent, received };
         let mut verdict = match lineage {
             Some(lineage) => lineage.terms(&exchange, &policy.rule),
-            None => exchange.terms(&policy.rule),
+            None => exchange.terms_with(
+                &policy.rule,
+                None,
+                self.fetch.scope.video.and_then(|video| crate::video::lifetime(video, key.url(), &exchange)),
+            ),
         };
         if response.headers().contains_key(EXPIRED)
             && let Ok((terms, withheld)) = &mut verdict

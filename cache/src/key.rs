@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use selvedge_model::rule::CacheRule;
-use selvedge_model::{Digest, SiteVersion};
+use selvedge_model::{Digest, SiteVersion, Video};
 
 use crate::Marks;
 
@@ -26,6 +26,7 @@ pub(crate) fn host_and_target(url: &str) -> (&str, &str) {
 pub struct Scope {
     prefix: String,
     pub marks: Arc<Marks>,
+    pub video: Option<Video>,
 }
 
 /// A site's `cache` rule. Objects that were stored under one are never used under another.
@@ -51,7 +52,11 @@ impl Policy {
 impl Scope {
     /// `producer` says all that decides the content besides the request. When it changes, the scope starts empty.
     pub fn new(site: &SiteVersion, producer: &str, marks: Arc<Marks>) -> Self {
-        Self { prefix: format!("{}/{}", site.id(), short_digest(format!("{} {producer}", site.epoch), 16)), marks }
+        Self {
+            prefix: format!("{}/{}", site.id(), short_digest(format!("{} {producer}", site.epoch), 16)),
+            marks,
+            video: None,
+        }
     }
 
     pub fn as_str(&self) -> &str {

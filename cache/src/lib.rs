@@ -21,6 +21,7 @@ mod spool;
 mod status;
 mod store;
 mod vary;
+mod video;
 mod writes;
 
 use std::path::PathBuf;

@@ -12,6 +12,7 @@ use selvedge_net::fields;
 use serde::{Deserialize, Serialize};
 
 use crate::directives::{Directives, seconds};
+use crate::video::Lifetime;
 
 /// The longest that a response is taken to be fresh only because it has not changed for long.
 const MAX_GUESS_MS: u64 = 24 * 3600 * 1000;
@@ -221,7 +222,7 @@ impl Terms {
 impl Exchange<'_> {
     /// Also returns the fields that must be left out of the stored copy.
     pub fn terms(&self, rule: &CacheRule) -> Result<(Terms, Vec<HeaderName>), Unstorable> {
-        self.terms_after(rule, None)
+        self.terms_with(rule, None, None)
     }
 
     /// For a response that was made from `original`, whose lifetime it has unless it states a shorter one.
@@ -229,6 +230,16 @@ impl Exchange<'_> {
         &self,
         rule: &CacheRule,
         original: Option<Terms>,
+    ) -> Result<(Terms, Vec<HeaderName>), Unstorable> {
+        self.terms_with(rule, original, None)
+    }
+
+    /// A rule's own `ttl` wins over a video's.
+    pub(crate) fn terms_with(
+        &self,
+        rule: &CacheRule,
+        original: Option<Terms>,
+        video: Option<Lifetime>,
     ) -> Result<(Terms, Vec<HeaderName>), Unstorable> {
         let mut says = Directives::of_response(self.response);
         let shares = |kind| rule.share.contains(&kind);
@@ -258,6 +269,11 @@ impl Exchange<'_> {
         }
 
         let overridden = rule.ttl.filter(|_| is_lasting(status)).map(|ttl| u64::from(ttl) * 1000);
+        let video = video.filter(|_| overridden.is_none()).and_then(|lifetime| match lifetime {
+            Lifetime::AtLeast(least) if self.stated_lifetime(&says) > Some(least + self.initial_age()) => None,
+            Lifetime::Exactly(milliseconds) | Lifetime::AtLeast(milliseconds) => Some(milliseconds),
+        });
+        let overridden = overridden.or(video);
         let stated = overridden.or_else(|| self.stated_lifetime(&says));
         let lifetime = stated
             .or(original.map(|original| original.lifetime))
@@ -269,7 +285,7 @@ impl Exchange<'_> {
             stated.or(ours.map(u64::from)).filter(|_| !strict).unwrap_or(0) * 1000
         };
         let terms = Terms {
-            born: Time(self.received.0.saturating_sub(self.initial_age())),
+            born: Time(self.received.0.saturating_sub(if video.is_some() { 0 } else { self.initial_age() })),
             lifetime,
             while_revalidating: grace(says.stale_while_revalidate, rule.stale_while_revalidate),
             if_error: grace(says.stale_if_error, rule.stale_if_error),

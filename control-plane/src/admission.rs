@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use http::StatusCode;
 use selvedge_model::data::Kind;
-use selvedge_model::{Fault, Member, Name, Server, SiteId, SiteSpec, Tenant};
+use selvedge_model::{API_PORT, Fault, Fleet, LINK_PORT, Member, Name, Server, SiteId, SiteSpec, TcpSpec, Tenant};
 use selvedge_upstream::{Callee, Forbidden, Guard, Tls};
 
 use crate::ControlPlane;
@@ -19,6 +19,23 @@ const MAX_PREVIEWS: usize = 20;
 
 pub(crate) fn over_quota(what: std::fmt::Arguments<'_>) -> Error {
     Error::Refused(StatusCode::FORBIDDEN, format!("that would pass your quota of {what}"))
+}
+
+fn check_ports(fleet: &Fleet, tenant: &Tenant, id: &SiteId, spec: &SiteSpec) -> Result<(), Fault> {
+    for (name, TcpSpec { port, .. }) in &spec.tcp {
+        let others = fleet.sites.iter().filter(|(other, _)| (&other.tenant, &other.name) != (&id.tenant, &id.name));
+        let why = if !tenant.name.is_operator() && !tenant.settings.ports.contains(port) {
+            "has not been granted to you: the operator can do that"
+        } else if [API_PORT, LINK_PORT].contains(port) {
+            "is the fleet's own"
+        } else if others.flat_map(|(_, other)| other.site.spec.tcp.values()).any(|other| other.port == *port) {
+            "is another site's"
+        } else {
+            continue;
+        };
+        return Err(Fault::at(format!("/tcp/{name}/port"), format!("port {port} {why}")));
+    }
+    Ok(())
 }
 
 impl ControlPlane {
@@ -130,6 +147,7 @@ impl ControlPlane {
         }
         let view = self.mirror.view();
         check_hosts(&view, actor, id, new)?;
+        check_ports(&view.fleet, &tenant, id, new)?;
         let Tenant { name, settings, .. } = &tenant;
         let others = || view.fleet.sites_of(name).map(|(other, _)| other).filter(|other| *other != id);
         if let Some(most) = settings.quotas.sites.filter(|_| old.is_none() && id.branch.is_none())

@@ -49,6 +49,7 @@ mod transfer;
 mod trust;
 mod versions;
 mod view;
+mod warming;
 mod zone_keys;
 mod zone_records;
 mod zones;

@@ -79,6 +79,7 @@ impl Subscriber for Following {
     fn fleet_changed(&self, fleet: &Fleet) {
         self.dns.outside.guard.store(Arc::new(Guard::new(fleet)));
         self.dns.rate.limit.store(fleet.settings.dns_rate_limit, Relaxed);
+        self.dns.announces_http3.store(fleet.settings.announce_http3, Relaxed);
         self.dns.catalog.set_platform(platform(fleet));
         self.watch.fleet_changed(fleet);
     }

@@ -23,7 +23,7 @@ mod zone;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::Result;
 use selvedge_link::Subscriber;
@@ -49,6 +49,7 @@ pub struct Dns {
     transfers: transfers::Transfers,
     outside: Arc<Outside>,
     queries: AtomicU64,
+    announces_http3: AtomicBool,
 }
 
 impl Dns {
@@ -63,6 +64,7 @@ impl Dns {
             transfers: transfers::Transfers::new(own),
             outside: Outside::new(name_servers),
             queries: 0.into(),
+            announces_http3: true.into(),
         }))
     }
 

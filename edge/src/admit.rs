@@ -28,7 +28,7 @@ pub(crate) fn visit(mut head: Parts, https: bool, peer: IpAddr, trusted_proxies:
     }
     // Before any filter runs, so that `Connection` cannot remove a field that a filter has set.
     fields::strip(&mut head.headers, |name| fields::is_internal(name) || forward::is_forwarding_field(name));
-    if head.version == Version::HTTP_2 {
+    if head.version >= Version::HTTP_2 {
         join_cookies(&mut head.headers);
     }
     Ok(Visit { head, authority, https, client, keyed: Vec::new(), looked_up: Vec::new() })

@@ -25,6 +25,7 @@ pub(crate) struct Following {
 impl Subscriber for Following {
     fn fleet_changed(&self, fleet: &Fleet) {
         self.edge.trusted_proxies.store(Arc::new(fleet.settings.trusted_proxies.clone()));
+        self.edge.announces_http3.store(fleet.settings.announce_http3, std::sync::atomic::Ordering::Relaxed);
         self.edge.plugins.set_limits(fleet.settings.plugin_limits);
     }
 
@@ -39,16 +40,19 @@ impl Subscriber for Following {
         let mut site = Site::new(&self.edge, upstreams.clone(), &programs, source)?;
         site.certificate = deployment.certificate.as_ref().map(|pem| LazyKey::new(&pem.certificate, &pem.key));
         site.part = Part::of(deployment, host).map(Box::new);
-        let (sites, on_trial, has_trial) = (self.edge.sites.clone(), self.on_trial.clone(), deployment.trial.is_some());
+        let ports = self.edge.services.prepare(&site)?;
+        let (edge, on_trial, has_trial) = (self.edge.clone(), self.on_trial.clone(), deployment.trial.is_some());
         Ok(Box::new(move || {
             _ = if has_trial { on_trial.lock().insert(version.id()) } else { on_trial.lock().remove(&version.id()) };
-            sites.insert(version.id(), version.hosts(), site);
+            edge.sites.insert(version.id(), version.hosts(), site);
+            edge.services.switch(&version.id(), ports);
         }))
     }
 
     fn remove(&self, site: &SiteId) {
         self.on_trial.lock().remove(site);
         self.edge.sites.remove(site);
+        self.edge.services.switch(site, Vec::new());
     }
 
     fn item_changed(&self, item: &Item, is_gone: bool) {

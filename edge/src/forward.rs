@@ -100,6 +100,7 @@ pub(crate) fn announce(
     let via = match visit.head.version {
         Version::HTTP_10 => "1.0 selvedge",
         Version::HTTP_2 => "2 selvedge",
+        Version::HTTP_3 => "3 selvedge",
         _ => "1.1 selvedge",
     };
     fields::extend_list(headers, VIA, HeaderValue::from_static(via));

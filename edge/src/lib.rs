@@ -8,9 +8,12 @@ mod following;
 mod forward;
 mod made;
 mod observe;
+mod page_links;
 mod pipeline;
+mod prefetch;
 mod produce;
 mod profile;
+mod publish;
 mod rollout;
 mod route;
 mod rules;
@@ -18,12 +21,15 @@ mod samples;
 mod site;
 mod subrequest;
 mod surroundings;
+mod tcp;
 mod tenants;
 mod transform;
+mod video;
 mod writes;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
@@ -31,7 +37,9 @@ use ipnet::IpNet;
 use selvedge_cache::{Cache, Source};
 use selvedge_link::{Directory, Subscriber};
 use selvedge_model::{Name, SiteVersion};
-use selvedge_net::{Audience, BindError, Drain, Geo, Interim, Listener, Request, Response, Service, Tickets, Workers};
+use selvedge_net::{
+    Audience, BindError, Drain, Geo, Interim, Listener, QuicListener, Request, Response, Service, Tickets, Workers,
+};
 use selvedge_origin_shield::{Counters, Tiers, Upstreams};
 use selvedge_plugin_host::Host;
 use selvedge_store_client::Stores;
@@ -57,6 +65,9 @@ pub struct Edge {
     place: Place,
     rate_limits: rules::RateLimits,
     trusted_proxies: ArcSwap<Vec<IpNet>>,
+    announces_http3: AtomicBool,
+    prefetcher: prefetch::Prefetcher,
+    services: tcp::Services,
 }
 
 /// Where an edge stands, and what it knows of where others do.
@@ -76,6 +87,7 @@ pub struct Ports {
 pub struct Listeners {
     http: Listener,
     https: Listener,
+    quic: QuicListener,
 }
 
 impl Listeners {
@@ -83,6 +95,7 @@ impl Listeners {
         Ok(Self {
             http: Listener::bind("HTTP", (address, ports.http).into())?,
             https: Listener::bind("HTTPS", (address, ports.https).into())?,
+            quic: QuicListener::bind((address, ports.https).into())?,
         })
     }
 }
@@ -105,6 +118,9 @@ impl Edge {
             place,
             rate_limits,
             trusted_proxies,
+            announces_http3: true.into(),
+            prefetcher: prefetch::Prefetcher::new(),
+            services: tcp::Services::default(),
         }))
     }
 
@@ -124,8 +140,7 @@ impl Edge {
 
     /// Answers a request with an absolute URL as if it had come over a connection.
     pub async fn visit(self: &Arc<Self>, request: Request, from: IpAddr) -> Response {
-        let mut visitor = Visitor::new(self.clone(), from, request.uri().scheme_str() == Some("https"));
-        visitor.is_counted = false;
+        let visitor = Visitor::own(self.clone(), from, request.uri().scheme_str() == Some("https"));
         visitor.respond(request, &Interim::default()).await
     }
 
@@ -133,16 +148,22 @@ impl Edge {
         let mut tls = selvedge_net::tls::public_server(Arc::new(BySni(self.clone())))?;
         (tls.ticketer, tls.session_storage) =
             (self.tickets.clone(), Arc::new(rustls::server::NoServerSessionStorage {}));
-        let tls = Arc::new(tls);
-        for Listeners { http, https } in listeners {
+        let (for_quic, tls) = (tls.clone(), Arc::new(tls));
+        for Listeners { http, https, quic } in listeners {
+            let edge = self.clone();
+            let visitor = move |peer: std::net::SocketAddr, round_trip: std::time::Duration| {
+                edge.sample(|| round_trip.as_micros().try_into().ok(), peer.ip().to_canonical());
+                Visitor::new(edge.clone(), peer.ip(), true)
+            };
+            quic.serve(for_quic.clone(), workers, drain, visitor).map_err(|error| anyhow::anyhow!(error))?;
             let edge = self.clone();
             http.accept(workers, drain, move |stream, peer, drain| {
-                edge.sample(&stream, peer.ip().to_canonical());
+                edge.sample(|| selvedge_net::round_trip(&stream), peer.ip().to_canonical());
                 selvedge_net::serve(stream, drain, Visitor::new(edge.clone(), peer.ip(), false))
             })?;
             let (edge, tls) = (self.clone(), tls.clone());
             https.accept(workers, drain, move |stream, peer, drain| {
-                edge.sample(&stream, peer.ip().to_canonical());
+                edge.sample(|| selvedge_net::round_trip(&stream), peer.ip().to_canonical());
                 let visitor = Visitor::new(edge.clone(), peer.ip(), true);
                 selvedge_net::serve_tls(stream, tls.clone(), Audience::Public, drain, |_| visitor)
             })?;

@@ -2,24 +2,27 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use http::header::CONTENT_LENGTH;
+use http::header::{ALT_SVC, CONTENT_LENGTH};
 use http::{HeaderValue, Method, StatusCode};
 use selvedge_cache::{Outcome, Served};
-use selvedge_model::challenge_token;
+use selvedge_model::{RouteSpec, challenge_token};
 use selvedge_net::tunnel::{self, WebSocket};
 use selvedge_net::{Body, Interim, Refusal, Request, Response, Service, Trace, fields};
 use selvedge_plugin_host::{FilterRun, Visit};
 use smallvec::SmallVec;
 
 use crate::observe::{Arrival, counted};
+use crate::prefetch::Prefetch;
 use crate::produce::Errand;
 use crate::profile::Known;
 use crate::route::{Maker, Order, Route, Stage};
-use crate::rules::Matched;
+use crate::rules::{self, Matched};
 use crate::site::Site;
 use crate::surroundings::Caller;
-use crate::{Edge, admit, forward, writes};
+use crate::{Edge, admit, forward, video, writes};
 
 /// One client's connection.
 pub(crate) struct Visitor {
@@ -27,8 +30,9 @@ pub(crate) struct Visitor {
     address: IpAddr,
     address_field: HeaderValue,
     https: bool,
-    /// Its requests are in its sites' reports and usage.
-    pub is_counted: bool,
+    /// It is a client, and not the edge itself. Only then are its requests counted, and followed by prefetches.
+    is_real: bool,
+    knows_of_http3: AtomicBool,
 }
 
 /// One request that has found its site.
@@ -39,6 +43,9 @@ struct Passage<'a> {
     visit: &'a mut Visit,
     interim: &'a Interim,
     order: Option<Order>,
+    /// What has signed a prefix of its path.
+    token: Option<String>,
+    route: Option<&'a RouteSpec>,
 }
 
 impl Service for Visitor {
@@ -57,7 +64,28 @@ impl Service for Visitor {
 impl Visitor {
     pub fn new(edge: Arc<Edge>, address: IpAddr, https: bool) -> Self {
         let address = address.to_canonical();
-        Self { edge, address, address_field: forward::address_field(address), https, is_counted: true }
+        Self {
+            edge,
+            address,
+            address_field: forward::address_field(address),
+            https,
+            is_real: true,
+            knows_of_http3: (!https).into(),
+        }
+    }
+
+    pub fn own(edge: Arc<Edge>, address: IpAddr, https: bool) -> Self {
+        Self { is_real: false, ..Self::new(edge, address, https) }
+    }
+
+    /// Once on each connection.
+    #[cold]
+    fn announce_http3(&self, visit: &Visit, response: &mut Response) {
+        self.knows_of_http3.store(true, Relaxed);
+        if self.edge.announces_http3.load(Relaxed) {
+            let port = visit.authority().split_once(':').map_or("443", |(_, port)| port);
+            fields::set(response.headers_mut(), ALT_SVC, format!("h3=\":{port}\"; ma=86400").try_into().ok());
+        }
     }
 
     async fn serve(&self, request: Request, interim: &Interim) -> Result<(Response, Outcome), Refusal> {
@@ -73,10 +101,13 @@ impl Visitor {
             .find(visit.host())
             .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "No site has this host."))?;
         let (arrival, is_head) =
-            (self.is_counted.then(|| Arrival::at(&site, &mut visit)), visit.head.method == Method::HEAD);
+            (self.is_real.then(|| Arrival::at(&site, &mut visit)), visit.head.method == Method::HEAD);
         let served = self.serve_site(&site, &mut visit, body, interim).await;
         let (mut response, outcome) = served.unwrap_or_else(|refusal| (refusal.into(), Outcome::Passed));
         drop_unwanted_body(is_head, &mut response);
+        if !self.knows_of_http3.load(Relaxed) {
+            self.announce_http3(&visit, &mut response);
+        }
         arrival.inspect(|arrival| {
             arrival.observe(&site.upstreams.meter, &visit, &mut response, outcome, &self.edge.place.geo)
         });
@@ -109,9 +140,11 @@ impl Visitor {
             let branch = version.branch.as_ref().map(|branch| format!(" ({})", branch.label())).unwrap_or_default();
             format!("site {}, version {}{branch}", version.spec.name, version.number)
         });
+        let (asked, token) =
+            (site.prefetches.then(|| visit.head.uri.clone()), rules::take_token(&site.upstreams, visit)?);
         let rules = Matched::find(&site.upstreams, visit)?;
         let readers = if visit.head.method.is_safe() { Vec::new() } else { writes::readers(&self.edge, site, visit) };
-        let mut passage = Passage { visitor: self, site, rules, visit, interim, order: None };
+        let mut passage = Passage { visitor: self, site, rules, visit, interim, token, route: None, order: None };
 
         // Admit, filter, look up or produce, and filter again.
         let mut served = passage.run(body).await.unwrap_or_else(|refusal| site.refuse(&passage.visit.head, refusal));
@@ -127,12 +160,15 @@ impl Visitor {
         if !rules.is_empty() {
             rules.change_response(&mut served.response);
         }
-        let mut response = match served.deliver(&visit.head, rules.compress()) {
-            (response, None) => response,
-            (response, Some(compression)) => {
-                Box::pin(compression.apply(&self.edge.cache, key, &visit.head, response)).await
-            }
-        };
+        let (mut response, compression) = served.deliver(&visit.head, rules.compress());
+        if let Some((asked, route)) =
+            asked.zip(passage.route).filter(|(_, route)| self.is_real && (route.prefetch || route.video.is_some()))
+        {
+            Prefetch::follow(&self.edge, site, route, visit, addressed.as_ref(), &asked, &mut response);
+        }
+        if let Some(compression) = compression {
+            response = Box::pin(compression.apply(&self.edge.cache, key, &visit.head, response)).await;
+        }
         site.part.as_ref().inspect(|part| part.send(&mut response, outcome));
         Ok((response, outcome))
     }
@@ -142,12 +178,17 @@ impl<'a> Passage<'a> {
     async fn run(&mut self, body: Body) -> Result<Served, Refusal> {
         let edge = &self.visitor.edge;
         if !self.rules.is_empty() {
-            if let Some(response) = self.rules.admit(self.visit, &edge.rate_limits)? {
+            if let Some(response) = self.rules.admit(self.visit, self.token.as_deref(), &edge.rate_limits)? {
                 return Ok(response.into());
             }
             self.rules.change_request(self.visit)?;
         }
         let route = self.site.route(&self.visit.head)?;
+        let spec = *self.route.insert(&self.site.upstreams.version.spec.routes[route.index]);
+        if !spec.publish_with.is_empty() && !self.visit.head.method.is_safe() {
+            return Box::pin(edge.publish(self.site, spec, &self.visit.head, body)).await.map(Into::into);
+        }
+        spec.video.inspect(|kind| video::shape_request(*kind, &mut self.visit.head.headers));
 
         // Filters see the request, and one may answer it.
         let (mut filters, mut answer) = (SmallVec::<[FilterRun<'a>; 2]>::new(), None);
@@ -183,6 +224,8 @@ impl<'a> Passage<'a> {
                     .unwrap_or_else(|refusal| self.site.refuse(&self.visit.head, refusal)),
             }
         };
+
+        spec.video.inspect(|kind| video::tell_players(*kind, self.visit.target(), &mut served));
 
         // Filters see the response.
         for filter in filters.iter_mut().rev().filter(|filter| filter.sees_responses()) {

@@ -19,6 +19,8 @@ use crate::site::{Installed, Outlet};
 
 pub(crate) struct Route {
     pub path: PathPattern,
+    /// Among the site's.
+    pub index: usize,
     pub filters: Vec<Arc<Installed>>,
     pub maker: Maker,
     pub transforms: Vec<Stage>,

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use selvedge_net::Pace;
-use tokio::net::TcpStream;
 
 use crate::Edge;
 
@@ -22,12 +21,12 @@ pub(crate) struct Samples {
 
 impl Edge {
     /// A proxy's distance says nothing of its clients'.
-    pub(crate) fn sample(&self, stream: &TcpStream, client: IpAddr) {
+    pub(crate) fn sample(&self, round_trip: impl FnOnce() -> Option<u32>, client: IpAddr) {
         let is_wanted = !self.trusted_proxies.load().iter().any(|proxy| proxy.contains(&client));
         // In short periods, so that a busy edge does not sample only the start of each second.
         if is_wanted
             && self.samples.pace.take(PER_SECOND / 10, Duration::from_millis(100)).is_ok()
-            && let Some(microseconds) = selvedge_net::round_trip(stream)
+            && let Some(microseconds) = round_trip()
         {
             let (count, recent) = &mut *self.samples.recent.lock();
             recent.drain(..recent.len().saturating_sub(KEPT - 1));

@@ -11,7 +11,7 @@ use http::{HeaderValue, StatusCode};
 use selvedge_cache::{Scope, Served, Source};
 use selvedge_model::{Destination, Digest, Name, PluginSpec, Producer, ProfileField, RoutePath, Server, SiteVersion};
 use selvedge_net::tls::LazyKey;
-use selvedge_net::{Refusal, Response, Trace};
+use selvedge_net::{Pace, Refusal, Response, Trace};
 use selvedge_origin_shield::Upstreams;
 use selvedge_plugin_host::{Plugin, Program};
 
@@ -31,6 +31,9 @@ pub(crate) struct Site {
     /// For plugins' requests.
     pub origins: BTreeMap<Name, Outlet>,
     pub listed: BTreeMap<Server, Outlet>,
+    /// Some route does.
+    pub prefetches: bool,
+    pub prefetch_pace: Pace,
     error_page: Option<Bytes>,
     routes: Vec<Route>,
 }
@@ -102,7 +105,8 @@ impl Site {
 
         let (mut routes, mut origins, mut listed) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         for (index, destination) in site.spec.destinations().into_iter().enumerate() {
-            let outlet = destination.and_then(|it| Some(Outlet { scope: upstreams.scope(it), source: source(index)? }));
+            let outlet =
+                destination.and_then(|it| Some(Outlet { scope: upstreams.scope(index, it), source: source(index)? }));
             let Some(route) = site.spec.routes.get(index) else {
                 match destination.zip(outlet).context("a destination is missing")? {
                     (Destination::Origin(name), outlet) => origins.insert(name.clone(), outlet),
@@ -116,7 +120,8 @@ impl Site {
                 Producer::Handler(name, _) => Maker::Handler(stage(plugin(name)?, "handler")?),
                 Producer::Aggregator(name, _) => Maker::Aggregator(stage(plugin(name)?, "aggregator")?),
             };
-            let mut built = Route { path: route.path.clone(), filters: Vec::new(), maker, transforms: Vec::new() };
+            let mut built =
+                Route { path: route.path.clone(), index, filters: Vec::new(), maker, transforms: Vec::new() };
             for name in &route.plugins {
                 let installed = plugin(name)?;
                 if installed.plugin.program.is_transform() {
@@ -130,6 +135,8 @@ impl Site {
             certificate: None,
             gate: edge.gates.of(&site.tenant),
             part: None,
+            prefetches: site.spec.routes.iter().any(|route| route.prefetch || route.video.is_some()),
+            prefetch_pace: Pace::default(),
             loop_mark: format!("selvedge-{:x}", site.epoch).try_into()?,
             error_page: site.spec.error_page.clone().map(Bytes::from),
             upstreams,

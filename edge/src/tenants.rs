@@ -1,6 +1,6 @@
 //! What a tenant's standing and quotas mean for its visitors.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -22,6 +22,7 @@ pub(crate) struct Gate {
     /// One of the three above, or else the requests that it may have in a second.
     state: AtomicU64,
     pace: Pace,
+    pub ports: Mutex<BTreeSet<u16>>,
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(crate) struct Gates(Mutex<BTreeMap<Name, Arc<Gate>>>);
 
 impl Gates {
     pub fn of(&self, tenant: &Name) -> Arc<Gate> {
-        let open = || Arc::new(Gate { state: OPEN.into(), pace: Pace::default() });
+        let open = || Arc::new(Gate { state: OPEN.into(), pace: Pace::default(), ports: Mutex::default() });
         self.0.lock().entry(tenant.clone()).or_insert_with(open).clone()
     }
 
@@ -40,7 +41,9 @@ impl Gates {
             _ if tenant.exhausted => EXHAUSTED,
             rate => rate.map_or(OPEN, u64::from),
         };
-        self.of(&tenant.name).state.store(state, Relaxed);
+        let gate = self.of(&tenant.name);
+        gate.state.store(state, Relaxed);
+        gate.ports.lock().clone_from(&tenant.settings.ports);
     }
 }
 
@@ -59,10 +62,14 @@ impl Gate {
         }
     }
 
+    pub fn is_stopped(&self) -> bool {
+        [SUSPENDED, EXHAUSTED].contains(&self.state.load(Relaxed))
+    }
+
     /// For what a tunnel sends, which could go on for ever: it ends when the tenant is stopped.
     pub fn watch(self: &Arc<Self>, body: Body) -> Body {
         let gate = self.clone();
-        let is_open = move |_: &_| std::future::ready(![SUSPENDED, EXHAUSTED].contains(&gate.state.load(Relaxed)));
+        let is_open = move |_: &_| std::future::ready(!gate.is_stopped());
         Body::frames(BodyStream::new(body).take_while(is_open), None)
     }
 }

@@ -55,10 +55,12 @@ pub enum Call {
     Summaries,
     /// An account and a filter to a node, answered with an endless stream of the lines that match.
     Tail,
+    /// To a relay, answered with what it knows of the path to an origin.
+    Path,
 }
 
 impl Call {
-    const ALL: [Call; 18] = [
+    const ALL: [Call; 19] = [
         Call::Join,
         Call::Follow,
         Call::Report,
@@ -77,6 +79,7 @@ impl Call {
         Call::Changed,
         Call::Summaries,
         Call::Tail,
+        Call::Path,
     ];
 
     pub fn path(self) -> &'static str {
@@ -99,6 +102,7 @@ impl Call {
             Call::Changed => "/v1/changed",
             Call::Summaries => "/v1/summaries",
             Call::Tail => "/v1/tail",
+            Call::Path => "/v1/path",
         }
     }
 
@@ -114,7 +118,7 @@ impl Call {
             Call::Plugin => is(Role::Edge) || is(Role::Store),
             Call::Store => [Role::Control, Role::Edge, Role::Shield, Role::Store].into_iter().any(is),
             Call::Changed => is(Role::Store),
-            Call::Relay => is(Role::Edge) || is(Role::Shield),
+            Call::Relay | Call::Path => is(Role::Edge) || is(Role::Shield),
             Call::Measure | Call::Zone | Call::Notify => is(Role::Dns),
             Call::Explain | Call::Presence | Call::Tail => is(Role::Control),
         };
@@ -173,6 +177,8 @@ pub enum Explain {
     Vitals,
     /// To a DNS node, answered with the busiest client networks.
     Networks,
+    /// URLs for an edge to fetch, answered with what has come of each.
+    Warm(Vec<String>),
 }
 
 #[derive(Serialize, Deserialize)]

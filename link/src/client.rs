@@ -124,10 +124,9 @@ impl Channel {
     }
 
     async fn connect(&self) -> Result<SendRequest<Body>> {
-        const STREAM_WINDOW: u32 = 1 << 20;
         let tcp = TcpStream::connect(self.address).await?;
         tcp.set_nodelay(true)?;
-        let name = ServerName::try_from(self.expected.clone())?;
+        let (name, window) = (ServerName::try_from(self.expected.clone())?, selvedge_net::window_for(&tcp));
         let stream = TlsConnector::from(self.tls.clone()).connect(name, tcp).await?;
         let other = stream.get_ref().1.peer_certificates().and_then(|chain| Caller::of(chain.first()?));
         let is_removed =
@@ -139,7 +138,7 @@ impl Channel {
             .keep_alive_interval(Duration::from_secs(5))
             .keep_alive_timeout(Duration::from_secs(10))
             .keep_alive_while_idle(true)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_stream_window_size(window)
             .initial_connection_window_size(u32::MAX >> 1)
             .initial_max_send_streams(Audience::Fleet.max_streams() as usize)
             .max_header_list_size(Audience::Fleet.max_head_bytes())

@@ -54,6 +54,8 @@ pub struct Settings {
     /// How long an object's old content is kept for those who are still reading it. An upload can be resumed for 24 times as long.
     pub storage_grace_seconds: u32,
     pub aggregation: Shape,
+    /// Whether clients are told of HTTP/3, by `Alt-Svc` and HTTPS records.
+    pub announce_http3: bool,
 }
 
 fn networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
@@ -77,6 +79,7 @@ impl Default for Settings {
             dns_rate_limit: 200,
             storage_grace_seconds: 3600,
             aggregation: Shape::Auto,
+            announce_http3: true,
         }
     }
 }

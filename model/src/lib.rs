@@ -22,6 +22,7 @@ pub mod rule;
 pub mod signature;
 mod site;
 pub mod site_file;
+mod tcp;
 mod template;
 mod tenant;
 pub mod toml_file;
@@ -38,7 +39,8 @@ pub use path::{PathPattern, RoutePath, split_target, with_lowercase_path};
 pub use plugin::{ConfigValue, ListedHost, PluginLimits, PluginSpec};
 pub use profile::{Fact, ProfileField};
 pub use purge::{Position, Purge, PurgePrefix, PurgeUrl, Tag, canonical_target};
-pub use site::{Destination, Made, Producer, RouteSpec, SiteSpec, SiteVersion};
+pub use site::{Destination, Made, Producer, RouteSpec, SiteSpec, SiteVersion, Video};
+pub use tcp::{ProxyProtocol, TcpSpec};
 pub use template::Template;
 pub use tenant::{PrivateGrant, Quotas, Tenant, TenantSettings};
 

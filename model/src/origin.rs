@@ -52,6 +52,10 @@ pub struct OriginSpec {
     /// The PoP through which the servers are reached, if they are on its private network.
     #[serde(default, skip_serializing_if = "is_default")]
     pub via: Option<Name>,
+    /// Whether nodes may go through a relay when that is faster or the direct path is broken. The default is only to servers
+    /// with public addresses, because a private one may be another machine in another PoP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overlay: Option<bool>,
     /// How long connecting may take, TLS included.
     #[serde(default = "number::<5000>")]
     #[schema(default = 5000)]
@@ -150,6 +154,10 @@ impl OriginSpec {
         serde_json::from_value(serde_json::json!({ "servers": [server] })).expect("a server reads as it is written")
     }
 
+    pub fn is_raw(&self) -> bool {
+        self.servers.first().is_some_and(|member| member.url.is_raw)
+    }
+
     pub fn dns_ttl(&self) -> u32 {
         self.dns_ttl.unwrap_or(20)
     }
@@ -227,10 +235,12 @@ impl OriginSpec {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Server {
     pub tls: bool,
+    /// It is for TCP services, and speaks no HTTP.
+    pub is_raw: bool,
     pub host: url::Host,
     pub port: u16,
 }
-written_as_text!(Server, "http://HOST[:PORT] or https://HOST[:PORT]");
+written_as_text!(Server, "http://HOST[:PORT] or https://HOST[:PORT], or tcp://HOST:PORT for a TCP service");
 
 impl Server {
     /// Its address, if it is not given by name.
@@ -251,6 +261,14 @@ impl FromStr for Server {
         if !text.contains("://") {
             return Err(invalid("start it with http:// or https://"));
         }
+        if let Some((_, rest)) = text.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("tcp")) {
+            let has_port =
+                rest.trim_end_matches('/').rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+            let server = format!("http://{rest}").parse().ok().filter(|_| has_port);
+            return server
+                .map(|server| Self { is_raw: true, ..server })
+                .ok_or_else(|| invalid("write it like tcp://192.0.2.1:22"));
+        }
         let url = Url::parse(text).map_err(|error| invalid(&error.to_string()))?;
         let (Some(host), Some(port @ 1..), "http" | "https") = (url.host(), url.port_or_known_default(), url.scheme())
         else {
@@ -259,12 +277,24 @@ impl FromStr for Server {
         if url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
             return Err(invalid("give only the scheme, host and port"));
         }
-        Ok(Self { tls: url.scheme() == "https", host: host.to_owned(), port })
+        Ok(Self { tls: url.scheme() == "https", is_raw: false, host: host.to_owned(), port })
     }
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}:{}", if self.tls { "https" } else { "http" }, self.host, self.port)
+        write!(
+            f,
+            "{}://{}:{}",
+            if self.tls {
+                "https"
+            } else if self.is_raw {
+                "tcp"
+            } else {
+                "http"
+            },
+            self.host,
+            self.port
+        )
     }
 }

@@ -1,7 +1,11 @@
 //! Signed URLs: `...expires=SECONDS&signature=HEX`, where HEX is the HMAC-SHA256 of the host and all before `&signature`.
+//!
+//! Signed prefixes: `/~signed.SECONDS.LENGTH.HEX` before a path, whose first LENGTH bytes are the prefix. HEX is of three lines:
+//! the host, the prefix and the seconds.
 
 use aws_lc_rs::hmac;
 
+use crate::path::RoutePath;
 use crate::values::Secret;
 
 /// What the first segment of a path starts with if it signs a prefix.
@@ -39,4 +43,32 @@ pub fn verify<'a>(secrets: &[Secret], host: &str, target: &'a str, now: u64) -> 
     };
     let (original, expires) = genuine().ok_or(Unsigned::Invalid)?;
     if now > expires { Err(Unsigned::Expired) } else { Ok(original) }
+}
+
+/// What goes before any path that starts with `prefix`.
+pub fn sign_prefix(secret: &Secret, host: &str, prefix: &str, expires: u64) -> String {
+    let signature = hmac::sign(&key(secret), format!("{host}\n{prefix}\n{expires}").as_bytes());
+    format!("/{PREFIX_TOKEN}{expires}.{}.{}", prefix.len(), hex::encode(signature))
+}
+
+/// The first segment with its slash, if that signs a prefix, and the rest.
+#[inline]
+pub fn split_token(target: &str) -> Option<(&str, &str)> {
+    let length = target.strip_prefix('/').filter(|rest| rest.starts_with(PREFIX_TOKEN))?.find('/')?;
+    Some(target.split_at(length + 1))
+}
+
+pub fn verify_prefix(secrets: &[Secret], host: &str, token: &str, path: &str, now: u64) -> Result<(), Unsigned> {
+    let genuine = || {
+        let [_, expires, length, signature] = *token.split('.').collect::<Vec<_>>() else { return None };
+        let (prefix, signature) = (path.get(..length.parse().ok()?)?, hex::decode(signature).ok()?);
+        let message = format!("{host}\n{prefix}\n{expires}");
+        secrets.iter().find(|secret| hmac::verify(&key(secret), message.as_bytes(), &signature).is_ok())?;
+        // No reading of the path may climb out of it.
+        let folder = RoutePath::new(prefix).decoded;
+        RoutePath::new(path)
+            .unambiguous(|reading| reading.starts_with(&folder))?
+            .then(|| expires.parse::<u64>().ok())?
+    };
+    if now > genuine().ok_or(Unsigned::Invalid)? { Err(Unsigned::Expired) } else { Ok(()) }
 }

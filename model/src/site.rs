@@ -15,6 +15,7 @@ use crate::profile::{Fact, ProfileField};
 use crate::report::{Logs, MonitorSpec, Otlp, Traces};
 use crate::rollout::Branch;
 use crate::rule::Rule;
+use crate::tcp::TcpSpec;
 use crate::toml_file::suggest;
 use crate::values::{Abbreviated, ClientKey, Either, Label, Secret, is_default};
 
@@ -32,6 +33,7 @@ pub struct SiteSpec {
     #[serde(default)]
     pub origins: BTreeMap<Name, OriginSpec>,
     /// The first route whose path matches takes the request.
+    #[serde(default)]
     pub routes: Vec<RouteSpec>,
     /// Every rule that matches a request applies to it.
     #[serde(default)]
@@ -56,6 +58,9 @@ pub struct SiteSpec {
     /// Tests that nodes run on a schedule, by name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub monitors: BTreeMap<Name, MonitorSpec>,
+    /// Ports on every edge that lead to its origins, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tcp: BTreeMap<Name, TcpSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -77,6 +82,52 @@ pub struct RouteSpec {
     /// Filters see the request in this order and the response in the opposite one. Transforms get the body in this order.
     #[serde(default)]
     pub plugins: Vec<Name>,
+    /// While a page is delivered, the edge fetches the site's own styles, scripts and images that it names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prefetch: bool,
+    /// It has HLS or DASH: playlists and segments get the right lifetimes, and the next segments are prefetched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub video: Option<Video>,
+    /// A miss goes to two shields at once, and the first answer is used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub race: bool,
+    /// For a bucket: a PUT or a DELETE with one of these keys changes it. They are files of at least 32 characters.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "crate::values::one_or_many")]
+    pub publish_with: Vec<Secret>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Video {
+    Live,
+    OnDemand,
+}
+
+impl RouteSpec {
+    fn check(&self, at: &str) -> Result<(), Fault> {
+        let faults = [
+            (
+                "video",
+                self.video.is_some() && self.origin.is_none() && self.bucket.is_none(),
+                "video comes from an origin or a bucket",
+            ),
+            ("race", self.race && self.video != Some(Video::Live), "`race` is for a route with `video = \"live\"`"),
+            (
+                "publish_with",
+                !self.publish_with.is_empty() && self.bucket.as_ref().is_none_or(|it| it.snapshot.is_some()),
+                "`publish_with` is for a route with a bucket, and no snapshot",
+            ),
+            (
+                "publish_with",
+                self.publish_with.iter().any(|key| key.0.len() < 32),
+                "a key has at least 32 characters, as from `openssl rand -hex 32`",
+            ),
+        ];
+        faults
+            .into_iter()
+            .find(|(_, applies, _)| *applies)
+            .map_or(Ok(()), |(key, _, why)| Err(Fault::at(format!("{at}/{key}"), why)))
+    }
 }
 
 fn yes() -> bool {
@@ -106,7 +157,12 @@ pub enum Destination<'a> {
     Bucket(&'a BucketRoute),
 }
 
-fn find<'a, T>(named: &'a BTreeMap<Name, T>, table: &str, name: &Name, pointer: String) -> Result<&'a T, Fault> {
+pub(crate) fn find<'a, T>(
+    named: &'a BTreeMap<Name, T>,
+    table: &str,
+    name: &Name,
+    pointer: String,
+) -> Result<&'a T, Fault> {
     named.get(name).ok_or_else(|| {
         let help = suggest(name.as_str(), named.keys().map(Name::as_str));
         Fault::at(pointer, format!("`{name}` is not one of the site's {table}"))
@@ -117,8 +173,9 @@ fn find<'a, T>(named: &'a BTreeMap<Name, T>, table: &str, name: &Name, pointer: 
 impl SiteSpec {
     /// Checks what the types cannot: limits, and that names refer to something.
     pub fn check(&self) -> Result<(), Fault> {
-        // A site may be nothing but names for its origins.
-        let fewest = usize::from(!self.hosts.is_empty() || self.claimed().next().is_none());
+        // A site may be nothing but TCP services, or names for its origins.
+        let is_enough = !self.tcp.is_empty() || (self.hosts.is_empty() && self.claimed().next().is_some());
+        let fewest = usize::from(!is_enough || (!self.tcp.is_empty() && !self.routes.is_empty()));
         within("", "hosts", self.hosts.len(), fewest..=250)?;
         within("", "routes", self.routes.len(), fewest..=2000)?;
         within("", "rules", self.rules.len(), 0..=2000)?;
@@ -162,11 +219,13 @@ impl SiteSpec {
             }
         }
         self.check_reporting()?;
+        self.check_tcp()?;
         for (index, rule) in self.rules.iter().enumerate() {
             rule.check(&format!("/rules/{index}"), &self.hosts)?;
         }
         for (index, route) in self.routes.iter().enumerate() {
             self.producer(index)?;
+            route.check(&format!("/routes/{index}"))?;
             let example = route.path.glob.example();
             if let Some(earlier) = self.routes[..index].iter().find(|earlier| earlier.path.matches(&example)) {
                 let message = format!("no request reaches this route, because {} comes first", earlier.path);
@@ -202,12 +261,18 @@ impl SiteSpec {
     /// The data that it may write.
     pub fn written(&self) -> BTreeSet<DataName> {
         let listed = self.plugins.values().flat_map(PluginSpec::bindings).filter(|(_, binding)| binding.write);
+        let published = self
+            .routes
+            .iter()
+            .filter(|route| !route.publish_with.is_empty())
+            .filter_map(|route| Some(Kind::Bucket.named(&route.bucket.as_ref()?.name)));
         let logged = self.logs.iter().filter_map(|logs| Some(Kind::Bucket.named(logs.bucket.as_ref()?)));
-        listed.map(|(kind, binding)| kind.named(&binding.name)).chain(logged).collect()
+        listed.map(|(kind, binding)| kind.named(&binding.name)).chain(logged).chain(published).collect()
     }
 
     pub fn has_the_names_of(&self, other: &Self) -> bool {
         self.claimed().eq(other.claimed())
+            && self.tcp.values().map(|it| it.port).eq(other.tcp.values().map(|it| it.port))
     }
 
     pub fn secrets_mut(&mut self) -> impl Iterator<Item = &mut Secret> {
@@ -230,7 +295,9 @@ impl SiteSpec {
             .otlp
             .iter_mut()
             .flat_map(|Otlp { url, headers, .. }| headers.values_mut().map(move |it| (url.to_string(), it)));
-        client_keys.chain(signing).chain(of_plugins).chain(of_collector)
+        let publishing =
+            self.routes.iter_mut().flat_map(|route| &mut route.publish_with).map(|key| ("publishing".to_owned(), key));
+        client_keys.chain(signing).chain(publishing).chain(of_plugins).chain(of_collector)
     }
 
     /// One of its hosts that is no wildcard, or else one that its first wildcard covers.
@@ -286,6 +353,7 @@ impl SiteSpec {
                 origins
                     .chain(listed.into_iter().map(Destination::Listed))
                     .chain(timed.map(|(name, _)| Destination::Origin(name)))
+                    .chain(self.tcp.values().map(|service| Destination::Origin(&service.origin)))
                     .map(Some),
             )
             .collect()
@@ -366,7 +434,9 @@ impl SiteVersion {
         let mut version = self.clone();
         let secrets = version.spec.plugins.values_mut().flat_map(|plugin| plugin.secrets.values_mut());
         let secrets = secrets.chain(version.spec.otlp.iter_mut().flat_map(|otlp| otlp.headers.values_mut()));
-        secrets.for_each(|secret| secret.0.clear());
+        secrets
+            .chain(version.spec.routes.iter_mut().flat_map(|route| &mut route.publish_with))
+            .for_each(|secret| secret.0.clear());
         version
     }
 

@@ -20,13 +20,14 @@ pub enum Wanted {
 }
 
 /// The keys that name files. `*` is any key or member.
-const FILES: [(&[&str], Wanted); 10] = [
+const FILES: [(&[&str], Wanted); 11] = [
     (&["plugins", "*", "wasm"], Wanted::Digest),
     (&["plugins", "*", "secrets", "*"], Wanted::Secret),
     (&["origins", "*", "ca"], Wanted::Text),
     (&["origins", "*", "client_certificate"], Wanted::Text),
     (&["origins", "*", "client_key"], Wanted::Secret),
     (&["rules", "*", "signed_with"], Wanted::Text),
+    (&["routes", "*", "publish_with"], Wanted::Secret),
     (&["error_page"], Wanted::Text),
     (&["otlp", "headers", "*"], Wanted::Secret),
     (&["otlp", "ca"], Wanted::Text),

@@ -35,6 +35,18 @@ pub struct TenantSettings {
     /// Private servers that its sites may reach.
     #[serde(deserialize_with = "one_or_many")]
     pub allow_private: Vec<PrivateGrant>,
+    /// Those on which its sites may have TCP services.
+    #[serde(deserialize_with = "ports")]
+    pub ports: BTreeSet<u16>,
+}
+
+/// A list, one number, or text with commas as the command line sends it.
+fn ports<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<u16>, D::Error> {
+    let written = serde_json::Value::deserialize(deserializer)?.to_string();
+    let numbers = written.split(['[', ']', '"', ',', ' ']).filter(|number| !number.is_empty());
+    numbers
+        .map(|number| number.parse().map_err(|_| serde::de::Error::custom("ports are numbers up to 65,535")))
+        .collect()
 }
 
 /// One that is absent is no limit.

@@ -69,6 +69,9 @@ impl Monitor {
     }
 
     async fn test(&self, tenant: &Name, spec: &MonitorSpec) -> Result<Measures, BoxError> {
+        if let Some(seconds) = spec.play_seconds {
+            return crate::viewer::play(tenant, spec, &self.outside, seconds.into()).await;
+        }
         let (callee, began) =
             (Callee::new(&spec.url.0, spec.ca.as_ref(), tenant.clone(), self.outside.clone())?, Instant::now());
         let mut measures = Measures::default();

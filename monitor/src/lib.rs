@@ -9,6 +9,7 @@ mod otlp;
 mod shipping;
 mod spool;
 mod tails;
+mod viewer;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

@@ -16,7 +16,7 @@ use crate::socket::Socket;
 use crate::{Drain, Interim, Request, Response, http1, http2};
 
 /// For a TLS handshake, or for the first byte without one.
-const GREETING: Duration = Duration::from_secs(10);
+pub(crate) const GREETING: Duration = Duration::from_secs(10);
 /// How long a new connection has for its first request once the drain has begun. A client would not retry that one.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long a client may pause in the middle of a body, whichever way that goes.
@@ -61,7 +61,7 @@ pub async fn serve(stream: TcpStream, drain: Drain, service: impl Service) {
     let activity = Arc::<Activity>::default();
     let socket = Socket { stream, activity: activity.clone() };
     if &start == b"PRI " {
-        Box::pin(http2::serve(socket, service, activity, Audience::Public, &drain)).await;
+        Box::pin(http2::serve(socket, service, activity, Audience::Public, None, &drain)).await;
     } else {
         http1::serve(socket, service, activity, &drain).await;
     }
@@ -75,14 +75,15 @@ pub async fn serve_tls<S: Service>(
     drain: Drain,
     service: impl FnOnce(&ServerConnection) -> S,
 ) {
-    let activity = Arc::<Activity>::default();
+    let (activity, window) =
+        (Arc::<Activity>::default(), (audience == Audience::Fleet).then(|| crate::window_for(&stream)));
     let handshake = timeout(GREETING, TlsAcceptor::from(config).accept(Socket { stream, activity: activity.clone() }));
     let Ok(Ok(mut stream)) = Box::pin(handshake).await else { return };
     let tls = stream.get_mut().1;
     tls.set_buffer_limit(Some(256 * 1024));
     let service = service(tls);
     if tls.alpn_protocol() == Some(b"h2") {
-        Box::pin(http2::serve(stream, service, activity, audience, &drain)).await;
+        Box::pin(http2::serve(stream, service, activity, audience, window, &drain)).await;
     } else {
         Box::pin(http1::serve(stream, service, activity, &drain)).await;
     }

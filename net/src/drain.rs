@@ -23,6 +23,20 @@ impl Drain {
         self.connections.wait().await;
     }
 
+    /// One for a single listener, which [`Self::close`] ends early.
+    #[must_use]
+    pub fn child(&self) -> Self {
+        Self { token: self.token.child_token(), ..self.clone() }
+    }
+
+    pub fn close(&self) {
+        self.token.cancel();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.token.is_cancelled()
+    }
+
     pub fn has_begun(&self) -> bool {
         self.begun.load(Ordering::Acquire)
     }

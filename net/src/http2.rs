@@ -35,7 +35,7 @@ struct Session<S> {
 fn builder(audience: Audience) -> Builder {
     let mut builder = Builder::new();
     builder.max_header_list_size(audience.max_head_bytes()).max_concurrent_streams(audience.max_streams());
-    builder.max_pending_accept_reset_streams(audience.max_streams() as usize).initial_window_size(WINDOW);
+    builder.max_pending_accept_reset_streams(audience.max_streams() as usize);
     match audience {
         Audience::Public => builder.initial_connection_window_size(4 * WINDOW),
         // One visitor who stalls or leaves must not cost the others their connection.
@@ -44,14 +44,21 @@ fn builder(audience: Audience) -> Builder {
     builder
 }
 
-pub(crate) async fn serve<Io, S>(io: Io, service: S, activity: Arc<Activity>, audience: Audience, drain: &Drain)
-where
+pub(crate) async fn serve<Io, S>(
+    io: Io,
+    service: S,
+    activity: Arc<Activity>,
+    audience: Audience,
+    window: Option<u32>,
+    drain: &Drain,
+) where
     Io: AsyncRead + AsyncWrite + Unpin,
     S: Service,
 {
     let (io, gathered) = Gather::pair(io);
     let session = Arc::new(Session { service, activity, audience, resets: 0.into() });
-    let (mut handshake, mut connection) = (builder(audience).handshake(io), None);
+    let (mut handshake, mut connection) =
+        (builder(audience).initial_window_size(window.unwrap_or(WINDOW)).handshake(io), None);
     supervise(&session.activity, drain, |cx, signal| {
         if connection.is_none() {
             match Pin::new(&mut handshake).poll(cx) {
@@ -104,8 +111,15 @@ impl<S: Service> Session<S> {
         let request = if request.body().is_end_stream() {
             request.map(|_| Body::empty())
         } else {
-            let is_stream = self.audience == Audience::Fleet || fields::is_grpc(request.headers());
-            request.map(|body| Body::impatient(Received(body), if is_stream { tunnel::IDLE } else { PAUSE }))
+            // A node has deadlines of its own for what it passes on.
+            let patience = if self.audience == Audience::Fleet {
+                30 * 24 * tunnel::IDLE
+            } else if fields::is_grpc(request.headers()) {
+                tunnel::IDLE
+            } else {
+                PAUSE
+            };
+            request.map(|body| Body::impatient(Received(body), patience))
         };
         let (interim, mut waiting) = (Interim::default(), None);
         let mut answer = pin!(self.service.respond(request, &interim));

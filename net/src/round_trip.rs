@@ -30,3 +30,8 @@ pub fn round_trip(stream: &TcpStream) -> Option<u32> {
 pub fn round_trip(_: &TcpStream) -> Option<u32> {
     None
 }
+
+/// The HTTP/2 window with which one stream can carry a gigabit a second over this connection.
+pub fn window_for(stream: &TcpStream) -> u32 {
+    round_trip(stream).unwrap_or(0).saturating_mul(125).clamp(1 << 20, 32 << 20)
+}

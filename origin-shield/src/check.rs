@@ -27,7 +27,15 @@ impl Tiers {
         let Some(site) = self.sites.get(site) else {
             return vec![("the site".to_owned(), Readiness::Bad, "it is not loaded".to_owned())];
         };
-        let ask = async |reach: &Reach| {
+        let ask = async |reach: &std::sync::Arc<Reach>| {
+            if reach.origin.spec.is_raw() {
+                let is_there = reach.origin.sound(PATIENCE).await.is_some();
+                return if is_there {
+                    Ok("it takes connections".to_owned())
+                } else {
+                    Err("it takes no connection".to_owned())
+                };
+            }
             let path = reach.origin.spec.health.as_ref().and_then(|health| health.path.as_deref()).unwrap_or("/");
             let request = http::Request::get(path)
                 .header(HOST, site.version.spec.a_host())
@@ -40,7 +48,8 @@ impl Tiers {
             let said = format!("it answers {path} with {}", status.as_u16());
             if status.is_server_error() { Err(said) } else { Ok(said) }
         };
-        let own = site.origins.iter().filter(|(name, _)| !name.contains('/'));
+        let is_checked = |reach: &Reach| !reach.origin.spec.is_raw() || reach.relay_pop().is_none();
+        let own = site.origins.iter().filter(|(name, reach)| !name.contains('/') && is_checked(reach));
         let found = join_all(own.clone().map(|(_, reach)| ask(reach))).await;
         let finding = |((name, _), found): ((&String, _), Result<_, _>)| {
             (

@@ -4,7 +4,9 @@
 mod check;
 mod counters;
 mod early;
+mod overlay;
 mod parents;
+pub mod paths;
 mod relay;
 mod resume;
 mod route;

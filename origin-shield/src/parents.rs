@@ -22,6 +22,9 @@ struct Known {
     /// This PoP's edges.
     owners: Vec<Arc<Parent>>,
     shields: Vec<Arc<Parent>>,
+    /// Those of other PoPs that are not drained.
+    relays: Vec<Arc<Parent>>,
+    drawn: Vec<Name>,
     /// This node's.
     region: Option<Name>,
 }
@@ -91,8 +94,21 @@ impl Parents {
         let those = |are: &dyn Fn(&Node) -> bool| all.iter().filter(|parent| are(&parent.node)).cloned().collect();
         let owners = those(&|node| node.roles.has(Role::Edge) && node.pop == me.pop);
         let shields = those(&|node| node.roles.has(Role::Shield));
+        let relays: Vec<_> = those(&|node| node.pop != me.pop && !node.settings.drained);
+        let mut drawn: Vec<&Arc<Parent>> = Vec::from_iter(&relays);
+        // Shields stand near origins. Beyond those, one node of each PoP will do.
+        drawn.sort_by_cached_key(|relay| {
+            (!relay.node.roles.has(Role::Shield), Point::of(me.name.as_str()).score(relay.point, 1))
+        });
+        let mut pops = std::collections::BTreeSet::new();
+        let drawn = drawn
+            .into_iter()
+            .filter(|relay| pops.insert(&relay.node.pop))
+            .take(32)
+            .map(|relay| relay.node.name.clone())
+            .collect();
         let region = fleet.nodes.get(&me.name).unwrap_or(me).region().cloned();
-        self.known.store(Arc::new(Known { all, owners, shields, region }));
+        self.known.store(Arc::new(Known { all, owners, shields, relays, drawn, region }));
     }
 
     /// The first node above a request that came for `tier`, and the tier that it is asked as. Tiers that this node
@@ -119,6 +135,33 @@ impl Parents {
             .filter(|parent| parent.is_usable())
             .max_by_key(|parent| (is_near(parent), score(parent)));
         shield.filter(|shield| !shield.is_me).map(|shield| (shield.clone(), Tier::Shield))
+    }
+
+    /// A second shield to ask beside `first`, in another PoP if there is one.
+    pub fn rival(&self, key: &Key, first: &Parent) -> Option<Arc<Parent>> {
+        let (known, point) = (self.known.load(), Point::of(key.as_str()));
+        let others = known
+            .shields
+            .iter()
+            .filter(|other| other.is_usable() && !other.is_me && other.node.name != first.node.name);
+        others
+            .max_by_key(|other| (other.node.pop != first.node.pop, point.score(other.point, other.node.weight())))
+            .cloned()
+    }
+
+    #[inline]
+    pub fn has_relays(&self) -> bool {
+        !self.known.load().relays.is_empty()
+    }
+
+    pub fn relay(&self, name: &Name) -> Option<Arc<Parent>> {
+        let relays = &self.known.load().relays;
+        relays.binary_search_by_key(&name, |relay| &relay.node.name).ok().map(|at| relays[at].clone())
+    }
+
+    /// From up to 32 that are this node's own draw, so that its connections do not grow with the fleet.
+    pub fn any_relay(&self) -> Option<Name> {
+        fastrand::choice(&self.known.load().drawn).cloned()
     }
 
     /// The PoP's other edges, if this node is one and they can be reached.

@@ -1,4 +1,4 @@
-//! Reaching an origin: directly, or through a node of the PoP whose private network it is on.
+//! Reaching an origin: directly, through a relay on a better path, or through a node on its private network.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,14 +13,16 @@ use selvedge_net::{Body, Refusal, Response, Throttle, Trace, causes};
 use selvedge_telemetry::Meter;
 use selvedge_upstream::{Origin, is_repeatable};
 
-use crate::parents::Parents;
+use crate::overlay::Overlay;
+use crate::parents::{Parent, Parents};
 use crate::wire::{self, Relay};
 
 pub(crate) struct Reach {
-    site: SiteId,
-    name: String,
+    pub site: SiteId,
+    pub name: String,
     pub origin: Arc<Origin>,
-    parents: Arc<Parents>,
+    pub parents: Arc<Parents>,
+    pub overlay: Overlay,
     warnings: Throttle,
     meter: Arc<Meter>,
 }
@@ -30,7 +32,15 @@ pub(crate) type Reached = (Result<Response, Refusal>, Option<Body>);
 
 impl Reach {
     pub fn new(site: SiteId, name: String, origin: Origin, parents: Arc<Parents>) -> Self {
-        Self { meter: Meter::of(&site), site, name, origin: Arc::new(origin), parents, warnings: Throttle::default() }
+        Self {
+            meter: Meter::of(&site),
+            site,
+            name,
+            origin: Arc::new(origin),
+            parents,
+            overlay: Overlay::new(),
+            warnings: Throttle::default(),
+        }
     }
 
     /// The PoP to go through, unless this node is in it.
@@ -60,10 +70,48 @@ impl Reach {
         tokio::select! { () = self.origin.clone().probe(host, self.to_string()) => {}, () = noting => {} }
     }
 
-    pub async fn send(&self, request: &Parts, body: Body) -> Reached {
-        if let Some(pop) = self.relay_pop() {
-            return Box::pin(self.relay(pop, request, body)).await;
+    pub async fn send(self: &Arc<Self>, request: &Parts, body: Body) -> Reached {
+        match self.relay_pop() {
+            Some(pop) => Box::pin(self.relay(pop, request, body)).await,
+            None if self.may_be_relayed() => Box::pin(self.by_the_best_path(request, body)).await,
+            None => self.directly(request, body).await,
         }
+    }
+
+    /// A request that is safe to repeat leaves a path that breaks while it waits.
+    async fn by_the_best_path(self: &Arc<Self>, request: &Parts, mut body: Body) -> Reached {
+        let repeatable = is_repeatable(request, &body);
+        for _ in 0..3 {
+            let way = self.way();
+            Trace::note(request, || self.describe_paths());
+            let sending = async {
+                match &way {
+                    Some(relay) if relay.channel().open().await.is_ok() => {
+                        self.through(relay, request, std::mem::take(&mut body)).await
+                    }
+                    _ => Some(self.directly(request, std::mem::take(&mut body)).await),
+                }
+            };
+            let broken = async {
+                while {
+                    self.until_broken(way.as_deref()).await;
+                    !repeatable
+                } {}
+            };
+            tokio::select! {
+            biased;
+            reached = sending => match reached {
+            Some(reached) => return reached,
+            None if repeatable => break,
+            None => return (Err(unreachable()), None),
+            },
+            () = broken => {}
+            }
+        }
+        self.directly(request, body).await
+    }
+
+    pub async fn directly(&self, request: &Parts, body: Body) -> Reached {
         let began = Instant::now();
         let (outcome, body) = self.origin.send(request, body).await;
         let has_failed = outcome.as_ref().map_or(true, |response| response.status().is_server_error());
@@ -85,29 +133,34 @@ impl Reach {
         (logged, body)
     }
 
+    /// `None` if the relay has failed, or would not serve it.
+    async fn through(&self, relay: &Parent, request: &Parts, body: Body) -> Option<Reached> {
+        Trace::note(request, || format!("relaying through {}", relay.node.name));
+        let (repeatable, purpose) =
+            (is_repeatable(request, &body), Relay { site: self.site.clone(), origin: self.name.clone() });
+        let response = relay.channel().send(wire::wrap(Call::Relay, purpose, request, body)?).await.ok()?;
+        let outcome = wire::receive(request, response, self.patience()).await?;
+        let body = (repeatable && outcome.is_err()).then(Body::empty);
+        Some((outcome, body))
+    }
+
     async fn relay(&self, pop: &Name, request: &Parts, mut body: Body) -> Reached {
         let repeatable = is_repeatable(request, &body);
-        let unreachable = || Err(Refusal::new(StatusCode::BAD_GATEWAY, "The origin's network cannot be reached."));
         for relay in self.parents.relays(pop) {
-            if relay.channel().open().await.is_err() {
-                continue;
-            }
-            Trace::note(request, || format!("relaying through {}", relay.node.name));
-            let purpose = Relay { site: self.site.clone(), origin: self.name.clone() };
-            let asking = async {
-                let response =
-                    relay.channel().send(wire::wrap(Call::Relay, purpose, request, std::mem::take(&mut body))?).await;
-                wire::receive(request, response.ok()?, self.patience()).await
-            };
-            match asking.await {
-                Some(Err(refusal)) => return (Err(refusal), repeatable.then(Body::empty)),
-                Some(outcome) => return (outcome, None),
-                None if repeatable => {}
-                None => return (unreachable(), None),
+            if relay.channel().open().await.is_ok() {
+                match self.through(&relay, request, std::mem::take(&mut body)).await {
+                    Some(reached) => return reached,
+                    None if repeatable => {}
+                    None => return (Err(unreachable()), None),
+                }
             }
         }
-        (unreachable(), Some(body))
+        (Err(unreachable()), Some(body))
     }
+}
+
+fn unreachable() -> Refusal {
+    Refusal::new(StatusCode::BAD_GATEWAY, "The origin's network cannot be reached.")
 }
 
 impl fmt::Display for Reach {

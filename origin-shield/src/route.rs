@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
+use futures_util::stream::FuturesUnordered;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
 use http::request::Parts;
 use parking_lot::Mutex;
@@ -64,13 +66,40 @@ impl OriginRoute {
             let role = if next == Tier::Shield { "shield" } else { "object's owner" };
             Trace::note(request, || format!("asking the {role}, {}", parent.node.name));
             tier = next;
-            match self.ask(&parent, self.describe(fetch, next), request).await {
-                Some(Ok(response)) => return Ok(self.insure(response, parent, request, fetch, next)),
-                Some(Err(refusal)) => return Err(refusal),
+            let races = next == Tier::Shield && self.site.spec.routes.get(self.index).is_some_and(|route| route.race);
+            let rival = races.then(|| self.parents.rival(&fetch.key, &parent)).flatten();
+            rival.as_ref().inspect(|rival| Trace::note(request, || format!("asking {} too", rival.node.name)));
+            match self.first_answer([parent].into_iter().chain(rival), fetch, next, request).await {
+                Some((parent, Ok(response))) => return Ok(self.insure(response, parent, request, fetch, next)),
+                Some((_, Err(refusal))) => return Err(refusal),
                 None => Trace::note(request, || format!("going around the {role}: it is dead, slow or not in step")),
             }
         }
         self.directly(request, Body::empty()).await
+    }
+
+    /// An error counts only if no other parent does better.
+    async fn first_answer(
+        &self,
+        parents: impl Iterator<Item = Arc<Parent>>,
+        fetch: &Fetch,
+        tier: Tier,
+        request: &Parts,
+    ) -> Option<(Arc<Parent>, Result<Response, Refusal>)> {
+        let ask = |parent: Arc<Parent>| async move {
+            Some((parent.clone(), self.ask(&parent, self.describe(fetch, tier), request).await?))
+        };
+        let (mut answers, mut last) = (parents.map(ask).collect::<FuturesUnordered<_>>(), None);
+        while let Some(answer) = answers.next().await {
+            last = answer.or(last);
+            if last
+                .as_ref()
+                .is_some_and(|(_, answer)| answer.as_ref().is_ok_and(|response| response.status().as_u16() < 400))
+            {
+                break;
+            }
+        }
+        last
     }
 
     /// The parent is judged by probes alone: a long wait may be the origin's fault.

@@ -13,6 +13,7 @@ use selvedge_telemetry::Meter;
 
 use crate::Tiers;
 use crate::early::Answering;
+use crate::relay::Reach;
 use crate::wire::{self, Fill, Relay};
 
 impl Tiers {
@@ -83,10 +84,20 @@ impl Tiers {
     }
 
     async fn relay(&self, request: &mut Parts, body: Body) -> Option<Result<Response, Refusal>> {
-        let Relay { site, origin } = wire::unwrap(request, &self.parents.me().name)?;
-        let reach = self.sites.get(&site)?.origins.get(&origin)?.clone();
-        // Only for an origin that names this PoP, so that no request is relayed twice.
-        (reach.origin.spec.via.as_ref() == Some(&self.parents.me().pop)).then_some(())?;
-        Some(reach.send(request, body).await.0)
+        let reach = self.relayed(&wire::unwrap(request, &self.parents.me().name)?)?;
+        Some(reach.directly(request, body).await.0)
+    }
+
+    /// Only an origin that this node has itself been told of. No request is relayed twice.
+    fn relayed(&self, Relay { site, origin }: &Relay) -> Option<Arc<Reach>> {
+        let reach = self.sites.get(site)?.origins.get(origin)?.clone();
+        let spec = &reach.origin.spec;
+        spec.via.as_ref().map_or(spec.overlay != Some(false), |via| *via == self.parents.me().pop).then_some(reach)
+    }
+
+    /// How this node would do as a relay.
+    pub async fn answer_path(&self, request: Request) -> Option<Response> {
+        let reach = self.relayed(&serde_json::from_slice(&request.into_body().read(4096).await.ok()?).ok()?)?;
+        Some(Response::new(serde_json::to_vec(&reach.far_half().await).ok()?.into()))
     }
 }

@@ -67,6 +67,7 @@ impl Tiers {
                     stores: self.stores.clone(),
                     tenant: id.tenant.clone(),
                     route: route.clone(),
+                    is_live: version.spec.routes[index].video == Some(selvedge_model::Video::Live),
                 }))
             } else {
                 let origin = reach(destination)?;
@@ -74,7 +75,7 @@ impl Tiers {
                     origin.origin.spec.backup.as_ref().map(|name| reach(Destination::Origin(name))).transpose()?;
                 End::Origin(origin, backup)
             };
-            let (scope, site, parents) = (upstreams.scope(destination), version.clone(), self.parents.clone());
+            let (scope, site, parents) = (upstreams.scope(index, destination), version.clone(), self.parents.clone());
             let route = OriginRoute { scope, site, index, end, parents, invalidating: Arc::default() };
             upstreams.routes.push(Some(Arc::new(route)));
         }
@@ -101,8 +102,8 @@ impl Upstreams {
         }
     }
 
-    /// The part of the cache for what comes from there.
-    pub fn scope(&self, destination: Destination<'_>) -> Arc<Scope> {
+    /// The part of the cache for what comes from one of the site's destinations.
+    pub fn scope(&self, index: usize, destination: Destination<'_>) -> Arc<Scope> {
         let producer = match destination {
             Destination::Origin(name) => {
                 format!("origin {name} {}", self.version.origins_since.get(name).unwrap_or(&0))
@@ -110,7 +111,14 @@ impl Upstreams {
             Destination::Listed(server) => format!("host {server}"),
             Destination::Bucket(route) => format!("bucket {} {}", serde_json::json!(route), self.version.data_since),
         };
-        Arc::new(Scope::new(&self.version, &producer, self.marks.clone()))
+        let video = self.version.spec.routes.get(index).and_then(|route| route.video);
+        let mut scope = Scope::new(
+            &self.version,
+            &(producer + &video.map(|video| format!(" {video:?}")).unwrap_or_default()),
+            self.marks.clone(),
+        );
+        scope.video = video;
+        Arc::new(scope)
     }
 
     /// They run until the set is dropped.

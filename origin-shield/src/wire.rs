@@ -145,7 +145,12 @@ pub(crate) async fn receive(
     let length = head.headers.remove(LENGTH);
     fields::set(&mut head.headers, http::header::CONTENT_LENGTH, length);
     let is_stream = verdict == "switched" || fields::is_event_stream(&head.headers);
-    let body = Body::impatient(body, if is_stream { tunnel::IDLE } else { patience });
+    // The edge ends an idle TCP service by its own limit.
+    let body = if visitor.method == http::Method::CONNECT && is_stream {
+        body
+    } else {
+        Body::impatient(body, if is_stream { tunnel::IDLE } else { patience })
+    };
     if verdict == "refused" {
         let reason = String::from_utf8_lossy(&body.read(4096).await.ok()?).trim().to_owned();
         return Some(Err(Refusal::new(head.status, reason)));

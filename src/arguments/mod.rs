@@ -154,6 +154,8 @@ pub enum ClientCommand {
     Canary(CanaryCommand),
     /// Remove objects from every cache; returns when every connected node has done so
     Purge(PurgeArguments),
+    /// Fill caches from a list of URLs or a sitemap; fails if any cannot be cached
+    Warm(WarmArguments),
     /// Fetch a URL of one of your sites as a visitor would, and tell what each node did with the request
     Explain(ExplainArguments),
     /// Show the newest lines of a site's access log and of its plugins, or follow them from the whole fleet

@@ -161,3 +161,17 @@ pub enum SiteCommand {
         strictness: Strictness,
     },
 }
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true).multiple(true).args(["urls", "from"])))]
+pub struct WarmArguments {
+    pub site: Name,
+    /// URLs, or paths on the site's first host
+    pub urls: Vec<String>,
+    /// A sitemap, or a list with one on each line; may be repeated
+    #[arg(long, value_name = "FILE|URL")]
+    pub from: Vec<String>,
+    /// May be repeated [default: all]
+    #[arg(long, value_delimiter = ',')]
+    pub pop: Vec<Name>,
+}

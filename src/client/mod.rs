@@ -17,6 +17,7 @@ mod site_file;
 mod sites;
 mod sync;
 mod tables;
+mod warm;
 mod zones;
 
 use anyhow::Result;
@@ -59,6 +60,7 @@ pub async fn run(command: ClientCommand, globals: &Globals) -> Result<()> {
         ClientCommand::Usage(arguments) => client()?.usage(arguments).await,
         ClientCommand::Alert(command) => client()?.alert(command).await,
         ClientCommand::Portal => client()?.portal().await,
+        ClientCommand::Warm(arguments) => client()?.warm(arguments).await,
         ClientCommand::Site(command) => client()?.site(command).await,
         ClientCommand::Certificate(command) => client()?.certificate(command).await,
         ClientCommand::Acme(command) => client()?.acme(command).await,

@@ -81,6 +81,10 @@ impl Link {
                 let (account, filter) = serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()?;
                 Some(Response::new(selvedge_monitor::tail(account, filter, self.drain.clone())))
             }
+            Call::Path => {
+                self.peers.own.borrow().as_ref()?;
+                self.tiers.as_ref()?.answer_path(request).await
+            }
             Call::Store => Some(self.store.as_ref()?.respond(request).await),
             Call::Measure => {
                 let Measure { from, origins } =
@@ -96,6 +100,7 @@ impl Link {
             }
             Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
                 Explain::Steering(host, from) => json(&self.dns.as_ref()?.explain(&host, from)),
+                Explain::Warm(urls) => json(&Box::pin(self.edge.as_ref()?.warm(&self.peers.me().pop, urls)).await),
                 Explain::Networks => json(&self.dns.as_ref()?.networks()),
                 Explain::Lines(account, filter, most) => json(&selvedge_telemetry::recent(&account, &filter, most)),
                 Explain::Live(account) => json(&self.control.as_ref()?.live.seconds(&account)),

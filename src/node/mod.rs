@@ -168,6 +168,7 @@ async fn start(
         drain: drain.clone(),
     };
     let (link, monitor, roles) = roles::assemble(plan, bare, geo, objects).await?;
+    link.edge.as_ref().inspect(|edge| edge.listen_for_tcp_on(&plan.listen, &workers, drain));
     sockets.link.into_iter().try_for_each(|listener| link.serve(listener, &workers, drain))?;
     if let Some(listener) = sockets.metrics {
         // It goes on answering while the node drains.

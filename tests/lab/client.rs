@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, Response};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::RootCertStore;
@@ -36,7 +35,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub async fn read(response: Response<Incoming>) -> Result<Self, BoxError> {
+    pub async fn read(response: Response<Body>) -> Result<Self, BoxError> {
         let (head, body) = response.into_parts();
         let body = timeout(PATIENCE, body.collect()).await.expect("the body hangs")?.to_bytes();
         Ok(Self { status: head.status.as_u16(), headers: head.headers, body })
@@ -58,6 +57,23 @@ impl Answer {
     }
 }
 
+/// One test runs others again with this variable set.
+pub const VERSION: &str = "LAB_HTTP_VERSION";
+
+pub fn usual_version() -> u8 {
+    std::env::var(VERSION).map_or(1, |version| version.parse().unwrap())
+}
+
+pub fn usual_scheme() -> &'static str {
+    if usual_version() == 1 { "http" } else { "https" }
+}
+
+pub fn trusting(ca: &std::path::Path) -> Result<rustls::ClientConfig, BoxError> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(ca)?)?;
+    Ok(selvedge_net::tls::client()?.with_root_certificates(roots).with_no_client_auth())
+}
+
 /// A request that is sent when it is awaited.
 #[must_use]
 pub struct Visit {
@@ -65,23 +81,38 @@ pub struct Visit {
     ca: PathBuf,
     host: String,
     target: String,
-    h2: bool,
+    version: u8,
     request: http::Request<Body>,
 }
 
 impl Visit {
     pub fn new(address: IpAddr, ca: PathBuf, target: &str) -> Self {
-        Self { address, ca, host: HOST.to_owned(), target: target.to_owned(), h2: false, request: Default::default() }
+        Self {
+            address,
+            ca,
+            host: HOST.to_owned(),
+            target: target.to_owned(),
+            version: usual_version(),
+            request: Default::default(),
+        }
     }
 
     /// HTTP/2 over TLS instead of plain HTTP/1.1.
     pub fn h2(self, h2: bool) -> Self {
-        Self { h2, ..self }
+        Self { version: if h2 { self.version.max(2) } else { self.version }, ..self }
+    }
+
+    pub fn plain(self) -> Self {
+        Self { version: 1, ..self }
     }
 
     /// Over TLS, under another root than the fleet's.
     pub fn trusting(self, ca: impl Into<PathBuf>) -> Self {
-        Self { ca: ca.into(), h2: true, ..self }
+        Self { ca: ca.into(), ..self.h2(true) }
+    }
+
+    pub fn h3(self) -> Self {
+        Self { version: 3, ..self }
     }
 
     pub fn host(self, host: &str) -> Self {
@@ -104,28 +135,33 @@ impl Visit {
     }
 
     /// Returns with the head.
-    pub async fn open(self) -> Result<Response<Incoming>, BoxError> {
-        let Self { address, ca, host, target, h2, mut request } = self;
+    pub async fn open(self) -> Result<Response<Body>, BoxError> {
+        let Self { address, ca, host, target, version, mut request } = self;
         let opening = async {
-            if !h2 {
+            if version == 1 {
                 *request.uri_mut() = target.parse()?;
                 request.headers_mut().insert("host", host.parse()?);
                 let (mut sender, connection) =
                     http1::handshake(TokioIo::new(TcpStream::connect((address, 8080)).await?)).await?;
                 tokio::spawn(connection.with_upgrades());
-                return Ok(sender.send_request(request).await?);
+                return Ok(sender.send_request(request).await?.map(Body::stream));
             }
             *request.uri_mut() = format!("https://{host}{target}").parse()?;
-            let mut roots = RootCertStore::empty();
-            roots.add(CertificateDer::from_pem_file(ca)?)?;
-            let mut config = selvedge_net::tls::client()?.with_root_certificates(roots).with_no_client_auth();
+            let mut config = trusting(&ca)?;
+            if version == 3 {
+                return super::quic::exchange(
+                    super::quic::connect(address, config, request.uri().host().unwrap()).await?,
+                    request,
+                )
+                .await;
+            }
             config.alpn_protocols = vec![b"h2".to_vec()];
             let name = request.uri().host().unwrap().to_owned().try_into()?;
             let tls =
                 TlsConnector::from(Arc::new(config)).connect(name, TcpStream::connect((address, 8443)).await?).await?;
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await?;
             tokio::spawn(connection);
-            Ok(sender.send_request(request).await?)
+            Ok(sender.send_request(request).await?.map(Body::stream))
         };
         timeout(PATIENCE, opening).await.expect("the response hangs")
     }

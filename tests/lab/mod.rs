@@ -5,6 +5,7 @@ mod client;
 mod names;
 mod node;
 mod origin;
+pub mod quic;
 mod services;
 mod stores;
 
@@ -16,7 +17,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub use api::{Api, spec};
-pub use client::{Answer, Visit, dig, raw};
+pub use client::{Answer, VERSION, Visit, dig, raw, trusting, usual_scheme, usual_version};
 pub use names::{KEY, Knot, geoip, nsd, replies, short, unbound};
 pub use node::{Node, Output, selvedge};
 pub use origin::{Gate, Origin, Reply, Seen};
@@ -34,7 +35,13 @@ pub const SLOW: Duration = Duration::from_secs(900);
 pub fn new_address() -> IpAddr {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let number = NEXT.fetch_add(1, Relaxed);
-    Ipv4Addr::new(127, 180 + (std::process::id() % 70) as u8, (number / 250) as u8, (number % 250) as u8 + 2).into()
+    Ipv4Addr::new(
+        127,
+        180 + (std::process::id() % 70) as u8,
+        (number / 250) as u8 + (usual_version() - 1) * 80,
+        (number % 250) as u8 + 2,
+    )
+    .into()
 }
 
 pub async fn eventually(what: &str, holds: impl AsyncFnMut() -> bool) {

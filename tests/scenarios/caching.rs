@@ -1,6 +1,6 @@
 //! What is stored, for whom, and for how long.
 
-use crate::lab::{FRESH, Lab, Reply, Seen, date, eventually};
+use crate::lab::{FRESH, Lab, Reply, Seen, date, eventually, usual_scheme};
 
 #[tokio::test]
 async fn freshness_decides_whether_the_second_request_is_a_hit() {
@@ -50,11 +50,12 @@ async fn host_port_scheme_and_target_each_have_their_own_object() {
     });
     for _ in 0..2 {
         for target in ["/p?x=1&y=2", "/p?y=2&x=1", "/a%2Fb", "/a/b", "/P", "/p", "/p?", "//p"] {
-            assert_eq!(lab.text(target).await, format!("http://www.example.test{target}"));
+            assert_eq!(lab.text(target).await, format!("{}://www.example.test{target}", usual_scheme()));
         }
         assert_eq!(lab.get("/p").h2(true).await.text(), "https://www.example.test/p");
-        assert_eq!(lab.get("/p").host("www.example.test:81").await.text(), "http://www.example.test:81/p");
-        assert_eq!(lab.get("/p").host("WWW.Example.Test.:80").await.text(), "http://www.example.test/p");
+        assert_eq!(lab.get("/p").plain().await.text(), "http://www.example.test/p");
+        assert_eq!(lab.get("/p").plain().host("www.example.test:81").await.text(), "http://www.example.test:81/p");
+        assert_eq!(lab.get("/p").plain().host("WWW.Example.Test.:80").await.text(), "http://www.example.test/p");
     }
     assert_eq!(lab.origin.count(), 10);
 }
@@ -157,7 +158,7 @@ async fn conditions_ranges_and_head_are_answered_from_the_cache() {
         let head = lab.get("/a").h2(h2).method("HEAD").await;
         assert_eq!([head.text(), head.header("content-length")], ["", "10"]);
     }
-    assert_eq!(lab.origin.count(), 2);
+    assert_eq!(lab.origin.count(), if usual_scheme() == "http" { 2 } else { 1 });
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use http_body_util::BodyExt;
 
-use crate::lab::{Answer, FRESH, Gate, Lab, Reply};
+use crate::lab::{Answer, FRESH, Gate, Lab, Reply, usual_scheme};
 
 const TEXT: &str = "Content-Type: text/html; charset=utf-8";
 
@@ -52,7 +52,7 @@ async fn each_client_gets_its_best_coding_of_one_stored_copy() {
     assert_eq!(lab.origin.count(), 2);
     assert!(
         lab.node
-            .run(&["explain", "http://www.example.test/100", "-H", "Accept-Encoding: br"])
+            .run(&["explain", &format!("{}://www.example.test/100", usual_scheme()), "-H", "Accept-Encoding: br"])
             .await
             .ok()
             .contains("once for all visitors")

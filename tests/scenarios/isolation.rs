@@ -84,6 +84,7 @@ impl Victim {
             (_, "alert-settings" | "sign-in-links") => json!({}),
             (_, "previews") => json!({"site": spec(MARK, HOST)}),
             (_, "canary") => json!({"site": spec(MARK, HOST), "audience": {"percent": 5}}),
+            (_, "warmings") => json!({"urls": ["/"]}),
             (_, "purges") => json!({"all": true}),
             (_, "explanations") => json!({"url": format!("https://{HOST}/")}),
             (_, "certificates") => self.certificate.clone(),

@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::lab::{Answer, FRESH, Lab, Reply, Visit, date, eventually};
+use crate::lab::{Answer, FRESH, Lab, Reply, Visit, date, eventually, usual_scheme, usual_version};
 
 const TAG: &str = "ETag: \"a\"";
 
@@ -356,7 +356,8 @@ async fn invalidation_9111_4_4() {
     let rows = [
         ("DELETE", 204, "X-None: 1", [true, false]),
         ("M-SEARCH", 302, "Location: other", [true, true]),
-        ("PUT", 200, "Content-Location: http://www.example.test/dir/other", [true, true]),
+        ("PUT", 200, "Content-Location: http://www.example.test/dir/other", [true, usual_scheme() == "http"]),
+        ("PUT", 200, "Content-Location: https://www.example.test/dir/other", [true, usual_scheme() == "https"]),
         ("POST", 201, "Location: http://elsewhere.test/dir/other", [true, false]),
         ("POST", 404, "Location: other", [false, false]),
         ("OPTIONS", 200, "Location: other", [false, false]),
@@ -455,7 +456,7 @@ async fn via_and_max_forwards_9110_7_6() {
     lab.get("/a").method("OPTIONS").header("via", "1.1 near").header("max-forwards", "3").await;
     assert_eq!(
         [lab.origin.last().header("via"), lab.origin.last().header("max-forwards")],
-        ["1.1 near, 1.1 selvedge", "2"]
+        [&format!("1.1 near, {} selvedge", ["1.1", "2", "3"][usize::from(usual_version() - 1)]), "2"]
     );
     assert_eq!(
         (lab.get("/a").method("OPTIONS").header("max-forwards", "0").await.status, lab.origin.count()),

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::member::Member;
 use crate::{Origin, OriginError};
 
 /// How long one address of a name has before the next is tried too (RFC 8305).
@@ -44,6 +45,12 @@ impl Origin {
             handshake(tcp, http2).await
         };
         Ok(Connection { sender: sender?, peer })
+    }
+
+    pub(crate) async fn dial_member(&self, member: &Member) -> Result<TcpStream, OriginError> {
+        let known =
+            member.addresses.current(&member.server, &self.outside.resolver).await.map_err(OriginError::Connect)?;
+        Ok(self.dial(&member.server, &known.addresses).await?.0)
     }
 
     pub(crate) async fn dial(

@@ -11,7 +11,7 @@ use http::{HeaderValue, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use selvedge_net::tunnel::{self, WebSocket};
-use selvedge_net::{Body, InterimSender, Request, Response, fields};
+use selvedge_net::{Body, InterimSender, Request, Response, fields, splice};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
@@ -44,6 +44,9 @@ impl Origin {
         request: &Parts,
         mut body: Body,
     ) -> Result<Response, Failure> {
+        if member.server.is_raw {
+            return Box::pin(self.open_stream(member, place, request, body)).await;
+        }
         let repeatable = is_repeatable(request, &body);
         let is_websocket = request.extensions.get::<WebSocket>().is_some();
         let http2 = !is_websocket && (self.spec.http2 || fields::is_grpc(&request.headers));
@@ -77,6 +80,29 @@ impl Origin {
                 },
             };
         }
+    }
+
+    /// For a TCP service, whose request is a CONNECT with the client's bytes. The answer is a 101 with the server's.
+    async fn open_stream(
+        &self,
+        member: &Member,
+        place: Option<OwnedSemaphorePermit>,
+        request: &Parts,
+        body: Body,
+    ) -> Result<Response, Failure> {
+        if request.method != http::Method::CONNECT {
+            return Err(Failure { error: OriginError::Switched, unsent: None });
+        }
+        let patience = Duration::from_millis(self.spec.connect_timeout_ms.into());
+        let stream = match timeout(patience, self.dial_member(member)).await.unwrap_or(Err(OriginError::TimedOut)) {
+            Ok(stream) => stream,
+            Err(error) => return Err(Failure { error, unsent: Some(body) }),
+        };
+        let (from_server, to_server) = splice::open(stream, place);
+        tokio::spawn(to_server.send(body));
+        let mut response = Response::new(from_server);
+        *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+        Ok(response)
     }
 
     /// Also says whether it has been used before.

@@ -39,6 +39,10 @@ impl Pool {
         found
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().connections.is_empty()
+    }
+
     /// Takes the connection back when its exchange has ended, unless that closed it. Only then is its place free.
     pub fn take_back(self: &Arc<Self>, mut connection: Connection, place: Option<OwnedSemaphorePermit>) {
         let pool = self.clone();

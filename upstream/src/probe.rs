@@ -70,6 +70,27 @@ impl Origin {
         }
     }
 
+    /// Whether all its servers are known to have only public addresses.
+    pub fn is_public(&self) -> bool {
+        self.members.iter().all(|member| member.addresses.are_public())
+    }
+
+    /// Whether this core has a connection that the next request could use.
+    pub fn is_warm(&self) -> bool {
+        self.spec.is_raw() || self.members.iter().any(|member| !member.pool(self.spec.http2).is_empty())
+    }
+
+    /// How long the first of its servers takes to accept a connection, which is then reset. Up to three healthy ones are tried.
+    pub async fn sound(&self, patience: Duration) -> Option<Duration> {
+        let began = Instant::now();
+        let healthy = self.members.iter().filter(|member| member.is_healthy() || !self.is_healthy());
+        let dials: Vec<_> = healthy.take(3).map(|member| Box::pin(self.dial_member(member))).collect();
+        let first = futures_util::future::select_ok(Some(dials).filter(|dials| !dials.is_empty())?);
+        let (stream, _) = tokio::time::timeout(patience, first).await.ok()?.ok()?;
+        _ = stream.set_zero_linger();
+        Some(selvedge_net::round_trip(&stream).map_or(began.elapsed(), |time| Duration::from_micros(time.into())))
+    }
+
     /// In microseconds.
     pub fn probe_times(&self) -> Vec<Option<u32>> {
         self.members.iter().map(Member::probe_time).collect()

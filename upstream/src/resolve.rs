@@ -101,6 +101,10 @@ impl Addresses {
         ))
     }
 
+    pub fn are_public(&self) -> bool {
+        self.0.load().as_ref().is_some_and(|known| known.addresses.iter().copied().all(crate::is_public))
+    }
+
     /// While the name cannot be resolved, its last addresses stay in use (RFC 8767).
     pub async fn current(&self, server: &Server, resolver: &Resolver) -> Result<Arc<Known>, BoxError> {
         let last = self.0.load_full();

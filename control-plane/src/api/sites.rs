@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 use http::header::ETAG;
 use selvedge_model::api::{
     Deployed, Difference, Edited, ExplainRequest, Explanation, PluginActivity, Purged, Receipt, RollbackRequest,
-    SiteSummary, SiteText, StoredPlugin, VersionSummary,
+    SiteSummary, SiteText, StoredPlugin, VersionSummary, WarmRequest, Warmed,
 };
 use selvedge_model::{Digest, Name, SiteSpec, SiteVersion};
 use selvedge_net::Body;
@@ -30,6 +30,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(roll_back))
         .routes(routes!(purge_site))
         .routes(routes!(explain))
+        .routes(routes!(warm))
         .routes(routes!(plugin_activity))
         .routes(routes!(get_plugin, upload_plugin))
 }
@@ -201,6 +202,19 @@ async fn purge_site(
     JsonBody(purge): JsonBody<selvedge_model::Purge>,
 ) -> Answer<Purged> {
     control.purge(&may, &may.site(name)?, purge).await.map(Json)
+}
+
+/// Has PoPs fetch URLs of a site into their caches.
+#[utoipa::path(post, path = "/v1/sites/{name}/warmings", params(("name" = Name, Path)), request_body = WarmRequest,
+    responses((status = 200, description = "For each PoP and URL.", body = [Warmed])))]
+async fn warm(
+    may: May<Deploy>,
+    State(control): Control,
+    Valid(Path(name)): Named,
+    JsonBody(request): JsonBody<WarmRequest>,
+) -> Answer<Vec<Warmed>> {
+    let _place = control.doorman.upload_place(&may.tenant).await;
+    control.warm(&may.site(name)?, request).await.map(Json)
 }
 
 /// Fetches a URL of one of your sites as a visitor would, and tells what each node did with the request.

@@ -1,6 +1,7 @@
 //! The records that steering makes.
 
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -36,7 +37,9 @@ impl Lookup<'_, '_> {
 
     /// The data of an HTTPS record for the name itself, with its protocols and addresses (RFC 9460).
     pub(super) fn service(&mut self, target: Target<'_>) -> Vec<u8> {
-        let mut data = b"\0\x01\0\0\x01\0\x03\x02h2".to_vec();
+        let protocols =
+            if self.dns.announces_http3.load(Relaxed) { b"\x06\x02h3\x02h2".as_slice() } else { b"\x03\x02h2" };
+        let mut data = [b"\0\x01\0\0\x01\0", protocols].concat();
         for (key, v6) in [(4, false), (6, true)] {
             let hints = self.steer(target, v6).unwrap_or_default().1.concat();
             data.extend([0, key, 0, hints.len() as u8].iter().filter(|_| !hints.is_empty()).chain(&hints));

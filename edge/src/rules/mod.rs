@@ -49,6 +49,15 @@ fn retarget(visit: &mut Visit, target: Option<String>) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Takes what signs a prefix out of the path, which is all that rules, routes and the cache then see.
+#[inline]
+pub(crate) fn take_token(site: &Upstreams, visit: &mut Visit) -> Result<Option<String>, Refusal> {
+    let signs = || site.version.spec.rules.iter().any(|rule| !rule.signed_with.is_empty());
+    let Some((token, rest)) = signature::split_token(visit.target()).filter(|_| signs()) else { return Ok(None) };
+    let (token, rest) = (token.to_owned(), rest.to_owned());
+    retarget(visit, Some(rest)).map(|()| Some(token))
+}
+
 /// An error, like an incomplete response, is given no lifetime: browsers would keep it for as long as the content that the rule has in mind.
 fn edit(headers: &mut HeaderMap, edits: &HeaderEdits, is_error: bool) {
     let applies = |(name, value): &(&FieldName, &FieldValue)| {
@@ -149,7 +158,12 @@ impl<'a> Matched<'a> {
     }
 
     /// Lists, limits and signatures, then preflights and redirects. A response ends the request.
-    pub fn admit(&self, visit: &mut Visit, limits: &RateLimits) -> Result<Option<Response>, Refusal> {
+    pub fn admit(
+        &self,
+        visit: &mut Visit,
+        token: Option<&str>,
+        limits: &RateLimits,
+    ) -> Result<Option<Response>, Refusal> {
         let lists = |networks: &[Network]| networks.iter().any(|network| network.0.contains(&visit.client));
         if self
             .rules
@@ -173,7 +187,13 @@ impl<'a> Matched<'a> {
             if !is_read(visit) {
                 return Err(Refusal::new(StatusCode::FORBIDDEN, "A signed URL is only for reading."));
             }
-            let verified = signature::verify(&rule.signed_with, visit.host(), visit.target(), Time::now().0 / 1000);
+            let (keys, host, now) = (&rule.signed_with, visit.host(), Time::now().0 / 1000);
+            let verified = match token {
+                Some(token) => {
+                    signature::verify_prefix(keys, host, token, visit.head.uri.path(), now).map(|()| visit.target())
+                }
+                None => signature::verify(keys, host, visit.target(), now),
+            };
             unsigned = Some(verified.map_err(|why| Refusal::new(StatusCode::FORBIDDEN, why.to_string()))?.to_owned());
         }
         if unsigned.is_some() {

@@ -164,3 +164,22 @@ pub struct Edited {
     pub difference: Difference,
     pub deployed: super::Deployed,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WarmRequest {
+    /// Up to 100. A path stands for the site's first host, over HTTPS.
+    pub urls: Vec<String>,
+    /// The default is all that have an edge.
+    #[serde(default)]
+    pub pops: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Warmed {
+    pub pop: Name,
+    pub url: String,
+    pub bytes: u64,
+    /// Why it is not in the PoP's cache.
+    pub problem: Option<String>,
+}

@@ -76,6 +76,8 @@ pub struct BucketSource {
     pub stores: Arc<Stores>,
     pub tenant: Name,
     pub route: BucketRoute,
+    /// A missing segment is waited for: an encoder may name one before its upload has ended.
+    pub is_live: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -118,8 +120,16 @@ impl Source for BucketSource {
         let bucket = Handle { is_for_site: true, ..self.stores.open(&self.tenant, &name)? };
         let (uses, names): (Vec<_>, Vec<_>) = self.candidates(path).into_iter().unzip();
         let asked = Fetch::like(&request.headers, &request.method, names.clone());
-        let found =
-            bucket.fetch(Fetch { snapshot: self.route.snapshot.clone(), plain: names.len() - 1, ..asked }).await?;
+        let asked = Fetch { snapshot: self.route.snapshot.clone(), plain: names.len() - 1, ..asked };
+        let (mut found, waits) =
+            (bucket.fetch(asked.clone()).await?, self.is_live && !selvedge_video::is_playlist(path, &HeaderMap::new()));
+        for _ in (0..20).filter(|_| waits) {
+            if found.as_ref().is_some_and(|(found, _)| uses[found.place] != Use::Error) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            found = bucket.fetch(asked.clone()).await?;
+        }
         let place = found.as_ref().map(|(found, _)| found.place);
         Trace::note(request, || format!("{name}: {}", place.map_or("it has no such object", |place| &names[place])));
         let mut response = match found.map(|(found, body)| (uses[found.place], object_response(found, body))) {
