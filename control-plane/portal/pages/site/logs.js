@@ -7,7 +7,8 @@ import { frame, row } from "../../table.js";
 import { aside, badge, button, card, code, empty, failure, notice, statusBadge } from "../../widgets.js";
 
 const KEPT = 300;
-const FILTERS = ["kind", "status", "cache", "path", "client", "node", "contains"];
+// A field named `contains` would hide the method of its form, so that filter is `text` here.
+const FILTERS = ["kind", "status", "cache", "path", "client", "node", "text"];
 
 /** @param {Api.LogLine} line */
 export const levelBadge = ({ level }) =>
@@ -62,7 +63,7 @@ function filters({ here, query }) {
       input("Path", "path", { value: query.get("path"), placeholder: "/api/", size: 10 }),
       input("Client", "client", { value: query.get("client"), size: 10 }),
       input("Node", "node", { value: query.get("node"), size: 6 }),
-      input("Contains", "contains", { value: query.get("contains"), size: 10 }),
+      input("Contains", "text", { value: query.get("text"), size: 10 }),
       checkbox("Follow", "follow", { checked: query.has("follow"), onchange: () => element.requestSubmit() }),
     ],
     action: "Filter",
@@ -75,7 +76,7 @@ function filters({ here, query }) {
 /** @type {import("./frame.js").Tab} */
 export async function logs(view) {
   const { api, signal } = view;
-  const query = Object.fromEntries(FILTERS.map((name) => [name, view.query.get(name)]));
+  const query = Object.fromEntries(FILTERS.map((name) => [name === "text" ? "contains" : name, view.query.get(name)]));
   const [body, state] = [h("tbody"), div("outcome")];
   const none = empty("No lines", "Nodes remember only their newest lines. Turn on Follow to see each as it comes.");
   /** @param {Api.LogRecord[]} lines */
