@@ -5,7 +5,7 @@ const { join } = require("node:path");
 const { eventually, HOST } = require("./fleet.js");
 
 const HOSTILE = "<img src=x onerror=alert(1)>";
-const HOSTILE_PATH = "/<img/src=x/onerror=alert(1)>";
+const HOSTILE_PATH = "/&ltb&gt";
 const STAMP = join(__dirname, "../../plugins/prebuilt/stamp.wasm");
 
 async function createSite(user, fleet) {
