@@ -10,7 +10,7 @@ import { aside, badge, card, done, empty, heading, link } from "../widgets.js";
 
 /** @type {Record<Api.AlertKind, string>} */
 const KINDS = {
-  "error-rate": "Error rate",
+  "error-rate": "Errors",
   origin: "Origin health",
   monitor: "Monitors",
   certificate: "Certificates",
