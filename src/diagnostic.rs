@@ -108,3 +108,16 @@ pub fn word(path: &Path) -> String {
 pub fn say(line: impl AsRef<str>) {
     _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
 }
+
+/// JSON may have controls that a terminal obeys.
+pub fn printable_json(json: &str) -> String {
+    let is_control = |it: char| matches!(it, '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    json.chars().fold(String::with_capacity(json.len()), |mut text, it| {
+        if is_control(it) {
+            text += &format!("\\u{:04x}", u32::from(it))
+        } else {
+            text.push(it)
+        }
+        text
+    })
+}

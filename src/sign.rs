@@ -18,7 +18,7 @@ pub struct SignArguments {
     #[arg(long, value_name = "FILE")]
     pub key: PathBuf,
     /// Sign all paths below this folder, as for a stream's playlists and segments [default with no value: the URL's folder]
-    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = ".", require_equals = true)]
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = ".")]
     pub prefix: Option<String>,
     /// How long the URL works
     #[arg(long, value_name = "SECONDS", default_value_t = 3600)]

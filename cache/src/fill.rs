@@ -353,7 +353,8 @@ impl Fill {
         let keep = self.keep(length);
         let (body, spool) = (std::mem::take(response.body_mut()), Arc::new(Spool::default()));
         let content = match &body {
-            Body::Whole(bytes) if bytes.len() as u64 <= SLICE => Content::Whole(bytes.clone()),
+            // A copy, since they may be a small part of a connection's buffer.
+            Body::Whole(bytes) if bytes.len() as u64 <= SLICE => Content::Whole(bytes.to_vec().into()),
             _ => Content::Sliced { length, spool: Arc::downgrade(&spool) },
         };
         let object = Object { head, content };

@@ -269,6 +269,7 @@ impl Exchange<'_> {
         }
 
         let overridden = rule.ttl.filter(|_| is_lasting(status)).map(|ttl| u64::from(ttl) * 1000);
+        let is_fleeting = overridden.is_none() && matches!(video, Some(Lifetime::Exactly(_)));
         let video = video.filter(|_| overridden.is_none()).and_then(|lifetime| match lifetime {
             Lifetime::AtLeast(least) if self.stated_lifetime(&says) > Some(least + self.initial_age()) => None,
             Lifetime::Exactly(milliseconds) | Lifetime::AtLeast(milliseconds) => Some(milliseconds),
@@ -287,7 +288,11 @@ impl Exchange<'_> {
         let terms = Terms {
             born: Time(self.received.0.saturating_sub(if video.is_some() { 0 } else { self.initial_age() })),
             lifetime,
-            while_revalidating: grace(says.stale_while_revalidate, rule.stale_while_revalidate),
+            while_revalidating: if is_fleeting {
+                0
+            } else {
+                grace(says.stale_while_revalidate, rule.stale_while_revalidate)
+            },
             if_error: grace(says.stale_if_error, rule.stale_if_error),
             may_be_stale: !strict && says.s_maxage.is_none(),
             for_authorized: for_authorized && original.is_none_or(|original| original.for_authorized),

@@ -63,6 +63,14 @@ impl ControlPlane {
             )
             .into());
         }
+        let pops: std::collections::BTreeSet<_> =
+            self.mirror.view().fleet.nodes.values().map(|node| node.pop.to_string()).collect();
+        for (name, monitor) in &spec.monitors {
+            if let Some(pop) = monitor.pops.iter().find(|pop| !pops.contains(pop.as_str())) {
+                let fault = Fault::at(format!("/monitors/{name}/pops"), format!("there is no PoP {pop}"));
+                return Err(fault.help(format!("there are {}", Vec::from_iter(pops).join(", "))).into());
+            }
+        }
         let limits = self.settings().plugin_limits;
         for (name, plugin) in &spec.plugins {
             match self.plugins.program(&id.tenant, plugin.wasm, &limits).await {

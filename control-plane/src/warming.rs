@@ -17,23 +17,27 @@ impl ControlPlane {
         site: &SiteId,
         WarmRequest { urls, mut pops }: WarmRequest,
     ) -> Outcome<Vec<Warmed>> {
-        let base = Url::parse(&format!("https://{}/", self.live_site(site).await?.1.version.spec.a_host()))
-            .map_err(|_| Error::invalid("the site has no host"))?;
-        let whole = |text: &String| {
-            let is_own = |url: &Url| {
-                matches!(url.scheme(), "http" | "https")
-                    && url.host_str().is_some_and(|host| self.mirror.view().site_at(host) == Some(site))
-            };
-            let url = base.join(text).ok().filter(|url| is_own(url) && (text.starts_with('/') || text.contains("://")));
-            let url = url.ok_or_else(|| {
-                Error::invalid(format!("{:?} is no path, and no URL of site {}", format!("{text:.200}"), site.name))
-            })?;
-            Ok(format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]))
+        let host = self.live_site(site).await?.1.version.spec.a_host();
+        let base = Url::parse(&format!("https://{host}/")).map_err(|_| Error::invalid("the site has no host"))?;
+        // The edge knows the port for a path.
+        let own = |text: &String| {
+            let url = base.join(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+            url.host_str().filter(|host| self.mirror.view().site_at(host) == Some(site))?;
+            match () {
+                () if text.starts_with('/') && !text.starts_with("//") => {
+                    Some(url[Position::BeforePath..Position::AfterQuery].to_owned())
+                }
+                () => text
+                    .contains("//")
+                    .then(|| format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery])),
+            }
         };
-        let urls = Some(urls)
-            .filter(|urls| urls.len() <= 100)
-            .ok_or_else(|| Error::invalid("one call warms up to 100 URLs"))?;
-        let urls: Vec<_> = urls.iter().map(whole).collect::<Outcome<_>>()?;
+        if urls.len() > 100 {
+            return Err(Error::invalid("one call warms up to 100 URLs"));
+        }
+        let foreign: Vec<_> =
+            urls.iter().filter(|text| own(text).is_none()).map(|text| format!("{text:.200}")).collect();
+        let urls: Vec<_> = urls.iter().filter_map(own).collect();
         // Whichever edge is asked, each object goes to its owner in the PoP.
         let edges: BTreeMap<_, _> = self.serving(Role::Edge).into_iter().map(|edge| (edge.pop.clone(), edge)).collect();
         pops = if pops.is_empty() {
@@ -44,15 +48,19 @@ impl ControlPlane {
         let chosen = pops.iter().map(|pop| {
             edges.get(pop).ok_or_else(|| Error::invalid(format!("no edge is serving in a PoP named {pop}")))
         });
-        let question = Explain::Warm(urls.clone());
+        let question = Explain::Warm { host, urls: urls.clone() };
         let answers = chosen.collect::<Outcome<Vec<_>>>()?.into_iter().map(async |edge| {
-            let unanswered = |url: &String| Warmed {
-                pop: edge.pop.clone(),
-                url: url.clone(),
-                bytes: 0,
-                problem: Some("its edge has not answered".to_owned()),
+            let failed = |urls: &[String], why: &str| {
+                let one = |url: &String| Warmed {
+                    pop: edge.pop.clone(),
+                    url: url.clone(),
+                    bytes: 0,
+                    problem: Some(why.to_owned()),
+                };
+                urls.iter().map(one).collect::<Vec<_>>()
             };
-            self.ask::<Vec<Warmed>>(edge, &question).await.unwrap_or_else(|_| urls.iter().map(unanswered).collect())
+            let answer = self.ask(edge, &question).await.unwrap_or_else(|_| failed(&urls, "its edge has not answered"));
+            [answer, failed(&foreign, &format!("it is no path, and no URL of site {}", site.name))].concat()
         });
         Ok(join_all(answers).await.concat())
     }

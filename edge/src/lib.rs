@@ -145,6 +145,7 @@ impl Edge {
     }
 
     pub fn serve(self: &Arc<Self>, listeners: Vec<Listeners>, workers: &Workers, drain: &Drain) -> Result<()> {
+        self.services.is_serving.store(true, std::sync::atomic::Ordering::Relaxed);
         let mut tls = selvedge_net::tls::public_server(Arc::new(BySni(self.clone())))?;
         (tls.ticketer, tls.session_storage) =
             (self.tickets.clone(), Arc::new(rustls::server::NoServerSessionStorage {}));

@@ -15,8 +15,42 @@ use selvedge_telemetry::{Meter, NODE};
 use crate::profile::device;
 use crate::site::Site;
 
+/// A request that is counted however it ends.
+pub(crate) struct Watched<'a> {
+    pub visit: &'a mut Visit,
+    site: &'a Site,
+    geo: &'a Geo,
+    arrival: Option<Arrival>,
+}
+
+impl<'a> Watched<'a> {
+    #[inline]
+    pub fn new(site: &'a Site, visit: &'a mut Visit, geo: &'a Geo, is_counted: bool) -> Self {
+        Self { arrival: is_counted.then(|| Arrival::at(site, visit)), visit, site, geo }
+    }
+
+    #[inline]
+    pub fn end(&mut self, response: &mut Response, outcome: Outcome) {
+        if let Some(arrival) = self.arrival.take() {
+            arrival.observe(&self.site.upstreams.meter, self.visit, response, outcome, self.geo);
+        }
+    }
+}
+
+impl Drop for Watched<'_> {
+    /// The visitor has left before the answer. The status is the one that nginx logs for that.
+    #[inline]
+    fn drop(&mut self) {
+        if self.arrival.is_some()
+            && let Ok(mut response) = http::Response::builder().status(499).body(Body::empty())
+        {
+            self.end(&mut response, Outcome::Passed);
+        }
+    }
+}
+
 /// How a request came.
-pub(crate) struct Arrival {
+struct Arrival {
     began: Instant,
     /// If the site may change that.
     uri: Option<Uri>,
@@ -54,7 +88,7 @@ fn count_stream(meter: Arc<Meter>, body: Body, mut unwritten: Option<Box<Unwritt
 
 impl Arrival {
     #[inline]
-    pub fn at(site: &Site, visit: &mut Visit) -> Self {
+    fn at(site: &Site, visit: &mut Visit) -> Self {
         let spec = &site.upstreams.version.spec;
         if spec.traces.as_ref().is_some_and(|traces| fastrand::u32(..traces.one_in) == 0) {
             let parent = visit.head.headers.get(Span::PARENT).cloned();
@@ -68,7 +102,7 @@ impl Arrival {
     }
 
     #[inline]
-    pub fn observe(&self, meter: &Arc<Meter>, visit: &Visit, response: &mut Response, outcome: Outcome, geo: &Geo) {
+    fn observe(&self, meter: &Arc<Meter>, visit: &Visit, response: &mut Response, outcome: Outcome, geo: &Geo) {
         let cache = match outcome {
             Outcome::Hit => CacheResult::Hit,
             Outcome::Filled => CacheResult::Miss,

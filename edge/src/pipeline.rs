@@ -14,12 +14,12 @@ use selvedge_net::{Body, Interim, Refusal, Request, Response, Service, Trace, fi
 use selvedge_plugin_host::{FilterRun, Visit};
 use smallvec::SmallVec;
 
-use crate::observe::{Arrival, counted};
+use crate::observe::{Watched, counted};
 use crate::prefetch::Prefetch;
 use crate::produce::Errand;
 use crate::profile::Known;
 use crate::route::{Maker, Order, Route, Stage};
-use crate::rules::{self, Matched};
+use crate::rules::{self, Matched, Pass};
 use crate::site::Site;
 use crate::surroundings::Caller;
 use crate::{Edge, admit, forward, video, writes};
@@ -100,17 +100,15 @@ impl Visitor {
             .sites
             .find(visit.host())
             .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "No site has this host."))?;
-        let (arrival, is_head) =
-            (self.is_real.then(|| Arrival::at(&site, &mut visit)), visit.head.method == Method::HEAD);
-        let served = self.serve_site(&site, &mut visit, body, interim).await;
+        let is_head = visit.head.method == Method::HEAD;
+        let mut watched = Watched::new(&site, &mut visit, &self.edge.place.geo, self.is_real);
+        let served = self.serve_site(&site, watched.visit, body, interim).await;
         let (mut response, outcome) = served.unwrap_or_else(|refusal| (refusal.into(), Outcome::Passed));
         drop_unwanted_body(is_head, &mut response);
         if !self.knows_of_http3.load(Relaxed) {
-            self.announce_http3(&visit, &mut response);
+            self.announce_http3(watched.visit, &mut response);
         }
-        arrival.inspect(|arrival| {
-            arrival.observe(&site.upstreams.meter, &visit, &mut response, outcome, &self.edge.place.geo)
-        });
+        watched.end(&mut response, outcome);
         Ok((response, outcome))
     }
 
@@ -177,18 +175,29 @@ impl Visitor {
 impl<'a> Passage<'a> {
     async fn run(&mut self, body: Body) -> Result<Served, Refusal> {
         let edge = &self.visitor.edge;
+        let publishes = |visit: &Visit, route: &Route| {
+            !visit.head.method.is_safe()
+                && !self.site.upstreams.version.spec.routes[route.index].publish_with.is_empty()
+        };
+        let mut pass = Pass::None;
         if !self.rules.is_empty() {
-            if let Some(response) = self.rules.admit(self.visit, self.token.as_deref(), &edge.rate_limits)? {
+            if !self.visitor.is_real {
+                pass = if self.visitor.address.is_unspecified() { Pass::Warming } else { Pass::Own };
+            } else if !self.visit.head.method.is_safe()
+                && self.site.route(&self.visit.head).is_ok_and(|route| publishes(self.visit, route))
+            {
+                pass = Pass::Publishing;
+            }
+            if let Some(response) = self.rules.admit(self.visit, self.token.as_deref(), pass, &edge.rate_limits)? {
                 return Ok(response.into());
             }
             self.rules.change_request(self.visit)?;
         }
         let route = self.site.route(&self.visit.head)?;
         let spec = *self.route.insert(&self.site.upstreams.version.spec.routes[route.index]);
-        if !spec.publish_with.is_empty() && !self.visit.head.method.is_safe() {
+        if pass == Pass::Publishing || publishes(self.visit, route) {
             return Box::pin(edge.publish(self.site, spec, &self.visit.head, body)).await.map(Into::into);
         }
-        spec.video.inspect(|kind| video::shape_request(*kind, &mut self.visit.head.headers));
 
         // Filters see the request, and one may answer it.
         let (mut filters, mut answer) = (SmallVec::<[FilterRun<'a>; 2]>::new(), None);
@@ -217,6 +226,8 @@ impl<'a> Passage<'a> {
                 }
             }
             let order = self.order.insert(route.order(&self.rules, self.visit, Known::Place(&edge.place.geo))?);
+            spec.video
+                .inspect(|kind| video::shape_request(*kind, &self.rules.policy().rule, &mut self.visit.head.headers));
             match route.hit(&edge.cache, self.rules.policy(), order, &mut self.visit.head, &body) {
                 Some(hit) => hit,
                 None => Box::pin(self.produce(route, body))

@@ -1,7 +1,8 @@
 //! Fetching what a visitor is about to ask for, and what an owner wants warm.
 //!
-//! These requests take the whole pipeline, guards and filters included, with no cookie and no `Authorization`.
+//! These requests take the pipeline, guards and filters included, with no cookie and no `Authorization`.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -36,7 +37,9 @@ const SEGMENTS_AHEAD: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Prefetcher {
+    /// For the responses that are looked into, and for fetches.
     places: Arc<Semaphore>,
+    fetches: Semaphore,
     /// By URL: what has been fetched or looked into lately, for a moment or for longer, and what cannot be cached.
     moment: Cache<String, ()>,
     lately: Cache<String, ()>,
@@ -56,6 +59,7 @@ impl Prefetcher {
         };
         Self {
             places: Arc::new(Semaphore::new(AT_ONCE)),
+            fetches: Semaphore::new(AT_ONCE),
             moment: lasting(Duration::from_millis(500)),
             lately: lasting(Duration::from_secs(10)),
             in_vain: lasting(Duration::from_secs(600)),
@@ -99,6 +103,7 @@ pub(crate) struct Prefetch {
     /// As the visitor has it, but for `token`.
     url: Url,
     token: String,
+    client: IpAddr,
     headers: HeaderMap,
 }
 
@@ -113,8 +118,10 @@ impl Prefetch {
         asked: &Uri,
         response: &mut Response,
     ) -> Option<()> {
-        (visit.head.method == Method::GET && matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT))
-            .then_some(())?;
+        (visit.head.method == Method::GET
+            && !visit.client.is_unspecified()
+            && matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT))
+        .then_some(())?;
         let (target, prefetcher) = (asked.path_and_query()?.as_str(), &edge.prefetcher);
         let (token, target) = split_token(target).unwrap_or(("", target));
         let is_page = route.prefetch && fields::media_type(response.headers()) == b"text/html";
@@ -137,6 +144,7 @@ impl Prefetch {
             site: site.clone(),
             url: url.parse().ok()?,
             token: token.to_owned(),
+            client: visit.client,
             headers: kept.collect(),
         };
         let work: BoxFuture<'static, Option<()>> = match () {
@@ -224,6 +232,7 @@ impl Prefetch {
             .is_some_and(|site| site.upstreams.meter.account == self.site.upstreams.meter.account);
         (is_own && !prefetcher.in_vain.contains_key(&name) && is_first(&prefetcher.lately, name.clone()))
             .then_some(())?;
+        let _place = prefetcher.fetches.try_acquire().ok()?;
         self.site.prefetch_pace.take(SITE_A_SECOND, Duration::from_secs(1)).ok()?;
         self.site.upstreams.meter.add(Metric::Prefetches, 1);
         let signed = format!(
@@ -232,7 +241,8 @@ impl Prefetch {
             self.token,
             &url[Position::BeforePath..Position::AfterQuery]
         );
-        let (_, is_stored, _) = self.edge.fill(&signed, self.headers.clone(), RESOURCE_BYTES).await.ok()?;
+        let (_, is_stored, _) =
+            self.edge.fill(&signed, self.client, self.headers.clone(), RESOURCE_BYTES).await.ok()?;
         (!is_stored).then(|| prefetcher.in_vain.insert(name, ()))
     }
 }
@@ -242,6 +252,7 @@ impl Edge {
     fn fill(
         self: &Arc<Self>,
         url: &str,
+        client: IpAddr,
         headers: HeaderMap,
         most: u64,
     ) -> BoxFuture<'static, Result<(StatusCode, bool, u64), BoxError>> {
@@ -249,7 +260,7 @@ impl Edge {
         Box::pin(async move {
             let (mut request, mut bytes) = (request?, 0);
             *request.headers_mut() = headers;
-            let mut response = edge.visit(request, [0; 4].into()).await;
+            let mut response = edge.visit(request, client).await;
             let says = fields::list(response.headers(), &http::HeaderName::from_static("cache-status"))
                 .last()
                 .map(String::from_utf8_lossy);
@@ -265,15 +276,20 @@ impl Edge {
         })
     }
 
-    /// As a browser would ask for them.
-    pub async fn warm(self: &Arc<Self>, pop: &Name, urls: Vec<String>) -> Vec<Warmed> {
+    /// As a browser would ask for them. A path is on `host`.
+    pub async fn warm(self: &Arc<Self>, pop: &Name, host: &str, urls: Vec<String>) -> Vec<Warmed> {
         let headers = HeaderMap::from_iter(
             [(ACCEPT_ENCODING, "gzip, deflate, br, zstd"), (USER_AGENT, "Selvedge warm")]
                 .map(|(name, value)| (name, HeaderValue::from_static(value))),
         );
         let deadline = tokio::time::Instant::now() + 3 * PATIENCE;
         let warm = |url: String| {
-            let filling = tokio::time::timeout_at(deadline, self.fill(&url, headers.clone(), u64::MAX));
+            let url = match (url.strip_prefix('/'), self.place.ports.https) {
+                (Some(path), 443) => format!("https://{host}/{path}"),
+                (Some(path), port) => format!("https://{host}:{port}/{path}"),
+                (None, _) => url,
+            };
+            let filling = tokio::time::timeout_at(deadline, self.fill(&url, [0; 4].into(), headers.clone(), u64::MAX));
             async move {
                 let (bytes, problem) = match filling.await {
                     Ok(Ok((status, ..))) if !status.is_success() => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, CONTENT_RANGE, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use selvedge_model::RouteSpec;
@@ -44,6 +44,10 @@ impl Edge {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"publish\""));
             return Ok(response);
         };
+        // RFC 9110, 14.5.
+        if request.headers.contains_key(CONTENT_RANGE) {
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "An object is published whole."));
+        }
         let path = percent_encoding::percent_decode_str(&request.uri.path()[1..]).decode_utf8().unwrap_or("\0".into());
         let (handle, name) = (self.open(site, &Kind::Bucket.named(&bucket.name))?, format!("{}{path}", bucket.prefix));
         let content_type = [

@@ -27,6 +27,8 @@ use crate::Edge;
 use crate::site::Site;
 use crate::tenants::Gate;
 
+const PURPOSE: &str = "a TCP service";
+
 pub(crate) struct Service {
     site: SiteId,
     spec: TcpSpec,
@@ -46,11 +48,9 @@ struct Port {
 #[derive(Default)]
 pub(crate) struct Services {
     setting: OnceLock<(Vec<IpAddr>, Workers, Drain)>,
+    pub is_serving: AtomicBool,
     ports: Mutex<BTreeMap<u16, Arc<Port>>>,
 }
-
-/// With its sockets, unless its port is open already.
-pub(crate) type Prepared = (Service, Vec<Listener>);
 
 impl Edge {
     /// Before any site is loaded.
@@ -60,53 +60,36 @@ impl Edge {
 }
 
 impl Services {
-    /// Canaries and previews have none.
-    pub fn prepare(&self, site: &Site) -> Result<Vec<Prepared>> {
+    /// Canaries and previews have none. A port that is taken fails a deploy, but keeps no site from a node that starts.
+    pub fn prepare(&self, site: &Site) -> Result<Vec<Service>> {
         let version = &site.upstreams.version;
         let prepare = |spec: &TcpSpec| {
-            let addresses = self
-                .setting
-                .get()
-                .filter(|_| !self.ports.lock().contains_key(&spec.port))
-                .into_iter()
-                .flat_map(|setting| &setting.0);
-            let sockets = addresses
-                .map(|&address| Listener::bind("a TCP service", (address, spec.port).into()))
-                .collect::<Result<_, _>>()?;
+            let is_new = self.is_serving.load(Relaxed) && !self.ports.lock().contains_key(&spec.port);
+            for &address in self.setting.get().filter(|_| is_new).into_iter().flat_map(|setting| &setting.0) {
+                Listener::bind(PURPOSE, (address, spec.port).into())?;
+            }
             let source = site.origins.get(&spec.origin).context("an origin is missing")?.source.clone();
-            Ok((
-                Service {
-                    site: version.id(),
-                    spec: spec.clone(),
-                    source,
-                    gate: site.gate.clone(),
-                    meter: site.upstreams.meter.clone(),
-                },
-                sockets,
-            ))
+            let (gate, meter) = (site.gate.clone(), site.upstreams.meter.clone());
+            Ok(Service { site: version.id(), spec: spec.clone(), source, gate, meter })
         };
         version.spec.tcp.values().filter(|_| version.branch.is_none()).map(prepare).collect()
     }
 
-    pub fn switch(&self, site: &SiteId, new: Vec<Prepared>) {
-        let (Some((_, workers, drain)), mut ports) = (self.setting.get(), self.ports.lock()) else { return };
+    pub fn switch(&self, site: &SiteId, new: Vec<Service>) {
+        let (Some((addresses, workers, drain)), mut ports) = (self.setting.get(), self.ports.lock()) else { return };
         let is_gone = |number: &u16, port: &mut Arc<Port>| {
-            port.service.load().site == *site && new.iter().all(|(kept, _)| kept.spec.port != *number)
+            port.service.load().site == *site && new.iter().all(|kept| kept.spec.port != *number)
         };
         ports.extract_if(.., is_gone).for_each(|(_, port)| port.closing.close());
-        for (service, sockets) in new {
-            let service = Arc::new(service);
-            let open =
-                || Arc::new(Port { service: service.clone().into(), closing: drain.child(), open: Mutex::default() });
-            let port = ports.entry(service.spec.port).or_insert_with(open);
-            port.service.store(service);
-            for socket in sockets {
-                let own = port.clone();
-                let listening = socket.accept(workers, &port.closing, move |stream, client, node| {
-                    own.clone().serve(stream, client, node)
-                });
-                _ = listening.inspect_err(|error| tracing::warn!("{error}"));
-            }
+        for service in new.into_iter().map(Arc::new) {
+            let number = service.spec.port;
+            let open = || {
+                let port =
+                    Arc::new(Port { service: service.clone().into(), closing: drain.child(), open: Mutex::default() });
+                addresses.iter().for_each(|&address| port.clone().listen((address, number).into(), workers.clone()));
+                port
+            };
+            ports.entry(number).or_insert_with(open).service.store(service);
         }
     }
 }
@@ -155,6 +138,23 @@ fn proxy_header(version: ProxyProtocol, from: SocketAddr, to: SocketAddr) -> Vec
 }
 
 impl Port {
+    /// If the address is taken, it goes on trying until the port is closed.
+    fn listen(self: Arc<Self>, address: SocketAddr, workers: Workers) {
+        let closing = self.closing.clone();
+        let attempt = move || {
+            let own = self.clone();
+            Listener::bind(PURPOSE, address)?
+                .accept(&workers, &self.closing, move |stream, client, node| own.clone().serve(stream, client, node))
+        };
+        let Err(error) = attempt() else { return };
+        tracing::warn!("{error}");
+        tokio::spawn(async move {
+            while !closing.is_closed() && attempt().is_err() {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        });
+    }
+
     fn seat(self: &Arc<Self>, spec: &TcpSpec, client: IpAddr) -> Option<Seat> {
         let (client, (all, by_client)) = (
             ipnet::IpNet::new_assert(client, if client.is_ipv4() { 32 } else { 64 }).network(),
@@ -205,7 +205,7 @@ impl Port {
         let watching = async {
             let mut idle = 0;
             while idle < service.spec.idle_seconds
-                && self.service.load().admits(client.ip())
+                && Some(self.service.load_full()).is_some_and(|now| now.site == service.site && now.admits(client.ip()))
                 && (node.has_begun() || !self.closing.is_closed())
             {
                 tokio::time::sleep(Duration::from_secs(1)).await;

@@ -1,13 +1,18 @@
 //! What a video route does to players' requests, and tells them of lifetimes.
 
-use http::header::{CACHE_CONTROL, EXPIRES, PRAGMA, RANGE};
+use http::header::{CACHE_CONTROL, COOKIE, EXPIRES, PRAGMA, RANGE};
 use http::{HeaderMap, HeaderValue};
 use selvedge_cache::{Outcome, Served};
 use selvedge_model::Video;
+use selvedge_model::rule::CacheRule;
 use selvedge_video::is_playlist;
 
 /// So that all players share one fetch, and get a live segment as it arrives.
-pub(crate) fn shape_request(video: Video, request: &mut HeaderMap) {
+pub(crate) fn shape_request(video: Video, rule: &CacheRule, request: &mut HeaderMap) {
+    // What the origin answers is shared without its leave, so it must not depend on who asks.
+    if !rule.bypass && rule.key.cookies.is_none() {
+        request.remove(COOKIE);
+    }
     [CACHE_CONTROL, PRAGMA].into_iter().for_each(|name| drop(request.remove(name)));
     if video == Video::Live && request.get(RANGE).is_some_and(|range| range == "bytes=0-") {
         request.remove(RANGE);

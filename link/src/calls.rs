@@ -172,13 +172,13 @@ pub enum Explain {
     /// Answered with up to so many of the newest lines that match.
     Lines(Account, LogFilter, usize),
     /// To a control node, answered with the account's summaries by second.
-    Live(Account),
+    Live(selvedge_model::report::Payer),
     /// To a control node, answered with how each account has fared in the last minute.
     Vitals,
     /// To a DNS node, answered with the busiest client networks.
     Networks,
     /// URLs for an edge to fetch, answered with what has come of each.
-    Warm(Vec<String>),
+    Warm { host: String, urls: Vec<String> },
 }
 
 #[derive(Serialize, Deserialize)]

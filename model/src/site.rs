@@ -24,6 +24,7 @@ use crate::values::{Abbreviated, ClientKey, Either, Label, Secret, is_default};
 pub struct SiteSpec {
     pub name: Name,
     /// The host names that the site answers for.
+    #[serde(default)]
     pub hosts: Vec<Host>,
     /// Whether plain HTTP is answered with a redirect to HTTPS.
     #[serde(default = "yes")]

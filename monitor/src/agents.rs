@@ -47,7 +47,9 @@ impl Monitor {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            if !self.has_the_turn(point, &spec) {
+            if self.tenants.lock().get(&meter.account.tenant).is_some_and(|it| it.is_suspended)
+                || !self.has_the_turn(point, &spec)
+            {
                 continue;
             }
             let outcome = self.test(&meter.account.tenant, &spec).await;
@@ -60,7 +62,11 @@ impl Monitor {
                 last: LastRun {
                     time: now(),
                     streak,
-                    problem: outcome.as_ref().err().map(|why| format!("{:.300}", why.to_string())),
+                    problem: outcome
+                        .as_ref()
+                        .err()
+                        .map(ToString::to_string)
+                        .map(|why| why[..why.floor_char_boundary(300)].to_owned()),
                 },
                 sums: outcome.unwrap_or_default(),
             };

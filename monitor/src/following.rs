@@ -7,7 +7,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use selvedge_link::{Downloads, Subscriber, Switch};
 use selvedge_model::report::{Account, MonitorSpec};
-use selvedge_model::{Deployment, Fleet, Name, Report, Role, SiteId};
+use selvedge_model::{Deployment, Fleet, Item, Name, Report, Role, SiteId};
 use selvedge_telemetry::Meter;
 use selvedge_upstream::Guard;
 use tokio::task::JoinSet;
@@ -19,6 +19,11 @@ use crate::delivery::Outlets;
 pub(crate) struct Watched {
     pub outlets: Arc<Outlets>,
     agents: (std::collections::BTreeMap<Name, MonitorSpec>, JoinSet<()>),
+}
+
+pub(crate) struct Standing {
+    pub id: u64,
+    pub is_suspended: bool,
 }
 
 struct Following(Arc<Monitor>);
@@ -53,8 +58,15 @@ impl Subscriber for Following {
         }
         // Only edges have the collector's keys.
         let (is_edge, meter) = (monitor.peers.me().roles.has(Role::Edge), Meter::of(account.clone()));
+        let room = monitor
+            .sites
+            .lock()
+            .range(Account::from(&site.tenant)..)
+            .next()
+            .filter(|(other, _)| other.tenant == site.tenant)
+            .map(|(_, other)| other.outlets.room.clone());
         let (outlets, monitors) =
-            (Arc::new(Outlets::new(meter.clone(), site, &monitor.outside, is_edge)?), spec.monitors.clone());
+            (Arc::new(Outlets::new(meter.clone(), site, &monitor.outside, is_edge, room)?), spec.monitors.clone());
         Ok(Box::new(move || {
             let one_in = outlets.logs.as_ref().map_or(0, |logs| logs.one_in);
             let running =
@@ -66,6 +78,17 @@ impl Subscriber for Following {
             meter.delivers_one_in.store(one_in, Relaxed);
             monitor.sites.lock().insert(account, Watched { outlets, agents });
         }))
+    }
+
+    fn item_changed(&self, item: &Item, _is_gone: bool) {
+        let Item::Tenant(tenant) = item else { return };
+        if self.0.tenants.lock().get(&tenant.name).is_some_and(|known| known.id != tenant.id) {
+            // What is there so far is an earlier tenant's.
+            self.0.harvest(selvedge_model::now());
+            selvedge_telemetry::forget_lines(&tenant.name);
+        }
+        let standing = Standing { id: tenant.id, is_suspended: tenant.settings.suspended };
+        self.0.tenants.lock().insert(tenant.name.clone(), standing);
     }
 
     fn remove(&self, site: &SiteId) {

@@ -21,7 +21,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use selvedge_link::Peers;
 use selvedge_model::report::{Account, Metric, Summary};
-use selvedge_model::{Name, Node};
+use selvedge_model::{Name, Node, Tenant};
 use selvedge_store_client::Stores;
 use selvedge_telemetry::Harvest;
 use selvedge_upstream::Outside;
@@ -43,6 +43,8 @@ pub struct Monitor {
     /// By tenant: bytes that no report has had yet.
     transfer: Mutex<BTreeMap<Name, u64>>,
     sites: Mutex<BTreeMap<Account, following::Watched>>,
+    /// Deleted ones too, whose last counts may be yet to come.
+    tenants: Mutex<BTreeMap<Name, following::Standing>>,
     /// By PoP, those that are not drained.
     pops: Mutex<BTreeMap<Name, Vec<Node>>>,
     /// For the bytes that wait to be delivered.
@@ -52,7 +54,7 @@ pub struct Monitor {
 impl Monitor {
     pub fn new(dir: &Path, peers: Arc<Peers>, stores: Arc<Stores>, name_servers: Vec<SocketAddr>) -> Result<Arc<Self>> {
         _ = selvedge_telemetry::NODE.set(peers.me().name.clone());
-        let (spool_file, (has_batch, totals, transfer, sites, pops)) = (dir.join("spool"), Default::default());
+        let (spool_file, (has_batch, totals, transfer, sites, tenants, pops)) = (dir.join("spool"), Default::default());
         Ok(Arc::new(Self {
             peers,
             stores,
@@ -63,6 +65,7 @@ impl Monitor {
             totals,
             transfer,
             sites,
+            tenants,
             pops,
             room: Arc::new(Semaphore::new(delivery::NODE_BYTES)),
         }))
@@ -87,7 +90,8 @@ impl Monitor {
             if let Some(outlets) = self.sites.lock().get(&meter.account).map(|site| site.outlets.clone()) {
                 self.deliver(outlets, lines, spans);
             }
-            summaries.push((meter.account.clone(), summary));
+            let id = self.tenants.lock().get(&meter.account.tenant).map_or(Tenant::operator().id, |it| it.id);
+            summaries.push(((meter.account.clone(), id), summary));
         }
         if !summaries.is_empty() {
             self.spool.lock().push(second, summaries);

@@ -92,7 +92,7 @@ pub struct Metrics(pub Arc<Monitor>);
 
 impl Metrics {
     fn is_ready(&self) -> bool {
-        self.0.peers.own.borrow().is_some() && !selvedge_net::is_starved()
+        self.0.peers.own.borrow().is_some() && !self.0.peers.me().settings.drained && !selvedge_net::is_starved()
     }
 
     fn page(&self) -> String {

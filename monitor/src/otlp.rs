@@ -84,7 +84,7 @@ impl Collector {
         })
     }
 
-    pub async fn send_lines(&self, lines: Bytes) -> Result<(), BoxError> {
+    pub async fn send_lines(&self, lines: Bytes) -> Result<u64, BoxError> {
         let resource = self.resource.clone();
         let encode = move || {
             let records: Vec<_> =
@@ -94,8 +94,8 @@ impl Collector {
         self.send("logs", tokio::task::spawn_blocking(encode).await?).await
     }
 
-    pub async fn send_spans(&self, spans: &[Span]) -> Result<(), BoxError> {
-        let spans: Vec<_> = spans.iter().map(span_record).collect();
+    pub async fn send_spans(&self, spans: &[&Span]) -> Result<u64, BoxError> {
+        let spans: Vec<_> = spans.iter().copied().map(span_record).collect();
         self.send(
             "traces",
             json!({"resourceSpans": [{"resource": self.resource, "scopeSpans": [{"spans": spans}]}]}).to_string(),
@@ -103,8 +103,8 @@ impl Collector {
         .await
     }
 
-    /// It tries again for the statuses that OTLP names, and when there is no answer.
-    async fn send(&self, signal: &str, json: String) -> Result<(), BoxError> {
+    /// It tries again for the statuses that OTLP names, and when there is no answer. Returns how many records were rejected.
+    async fn send(&self, signal: &str, json: String) -> Result<u64, BoxError> {
         let (mut url, json, mut tries) = (self.url.clone(), Bytes::from(json), 0);
         url.set_path(&format!("{}/v1/{signal}", self.url.path().trim_end_matches('/')));
         loop {
@@ -115,7 +115,9 @@ impl Collector {
                 .await
                 .map(http::Response::into_parts)
             {
-                Ok((head, body)) if head.status.is_success() => break drop(body.read(64 << 10).await),
+                Ok((head, body)) if head.status.is_success() => {
+                    return Ok(body.read(64 << 10).await.ok().and_then(|answer| rejected(&answer)).unwrap_or(0));
+                }
                 Ok((head, _)) => {
                     let asked =
                         head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
@@ -131,6 +133,12 @@ impl Collector {
             }
             tokio::time::sleep(wait).await;
         }
-        Ok(())
     }
+}
+
+/// A 64-bit number may be written as text.
+fn rejected(answer: &[u8]) -> Option<u64> {
+    let partial = &serde_json::from_slice::<serde_json::Value>(answer).ok()?["partialSuccess"];
+    let count = partial.get("rejectedLogRecords").or_else(|| partial.get("rejectedSpans"))?;
+    count.as_u64().or_else(|| count.as_str()?.parse().ok())
 }

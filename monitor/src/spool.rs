@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use selvedge_link::storage;
-use selvedge_model::report::{Account, Batch, Intake, Shipment, Summary};
+use selvedge_model::report::{Batch, Intake, Payer, Shipment, Summary};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u8 = 1;
@@ -60,7 +60,7 @@ impl Spool {
     }
 
     /// The longer the spool, the longer the time that one batch covers: a minute, then an hour, then a day.
-    pub fn push(&mut self, second: i64, mut summaries: Vec<(Account, Summary)>) {
+    pub fn push(&mut self, second: i64, mut summaries: Vec<(Payer, Summary)>) {
         let mut bytes: usize = self.batches.iter().map(|(_, batch)| batch.content.len()).sum();
         let period = match self.batches.len().max(bytes / (MAX_BYTES / 1000)) {
             ..60 => 1,
@@ -74,7 +74,7 @@ impl Spool {
         };
         match self.batches.pop_back_if(is_open) {
             Some((_, last)) => {
-                let mut all: BTreeMap<Account, Summary> = postcard::from_bytes(&last.content).unwrap_or_default();
+                let mut all: BTreeMap<Payer, Summary> = postcard::from_bytes(&last.content).unwrap_or_default();
                 summaries.into_iter().for_each(|(account, summary)| all.entry(account).or_default().merge(&summary));
                 (summaries, bytes) = (all.into_iter().collect(), bytes - last.content.len());
             }

@@ -101,7 +101,7 @@ pub(crate) async fn play(
     tenant: &Name,
     spec: &MonitorSpec,
     outside: &Arc<Outside>,
-    wanted: f64,
+    mut wanted: f64,
 ) -> Result<Measures, BoxError> {
     let mut viewer = Viewer {
         tenant,
@@ -123,6 +123,11 @@ pub(crate) async fn play(
         .get(if is_live { track.segments.len().saturating_sub(3) } else { 0 })
         .ok_or("it lists no segment")?;
     let (mut next, pause) = (start.place, Duration::from_secs_f64((start.seconds / 2.0).clamp(0.1, 5.0)));
+    if is_live {
+        // What is listed already would let a stream pass that has stopped.
+        wanted =
+            wanted.max(track.segments.iter().rev().take(3).map(|it| it.seconds.clamp(0.0, 60.0)).sum::<f64>() + 0.001);
+    }
     if let Some(initialization) = track.initialization.take() {
         viewer.in_time(initialization, None).await?;
     }

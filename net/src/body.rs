@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -35,7 +35,26 @@ impl Body {
     where
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        Self::stream(Impatient { body, patience, timer: None, waiting: false })
+        Self::stream(Impatient { body, held: None, patience, timer: None, waiting: false })
+    }
+
+    /// The same, but `Whole` if all of it has come with its head, as most small ones do.
+    pub fn arriving<B>(mut body: B, patience: Duration) -> Self
+    where
+        B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        let first = (body.size_hint().exact().is_some_and(|length| length > 0))
+            .then(|| Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop())));
+        let held = match first {
+            Some(Poll::Ready(frame)) => frame.map(|frame| frame.map_err(Into::into)),
+            _ => None,
+        };
+        match held {
+            Some(Ok(frame)) if frame.is_data() && body.is_end_stream() => {
+                Self::Whole(frame.into_data().unwrap_or_default())
+            }
+            held => Self::stream(Impatient { body, held, patience, timer: None, waiting: false }),
+        }
     }
 
     /// A stream of frames, which has exactly `length` bytes if that is given.
@@ -149,6 +168,8 @@ impl<S: Stream<Item = Result<Frame<Bytes>, BoxError>>> HttpBody for Counted<S> {
 
 struct Impatient<B> {
     body: B,
+    /// What has been taken from it already.
+    held: Option<Result<Frame<Bytes>, BoxError>>,
     patience: Duration,
     /// Made on the first wait: most bodies arrive with their head.
     timer: Option<Pin<Box<Sleep>>>,
@@ -161,12 +182,16 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin> HttpBody for Impa
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
-        if let Poll::Ready(mut frame) = Pin::new(&mut this.body).poll_frame(cx) {
+        let next = match this.held.take() {
+            None => Pin::new(&mut this.body).poll_frame(cx).map_err(Into::into),
+            held => Poll::Ready(held),
+        };
+        if let Poll::Ready(mut frame) = next {
             this.waiting = false;
             if let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut()) {
                 fields::strip(trailers, fields::is_for_nodes);
             }
-            return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
+            return Poll::Ready(frame);
         }
         let timer = this.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(this.patience)));
         if !std::mem::replace(&mut this.waiting, true) {
@@ -177,10 +202,11 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin> HttpBody for Impa
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.held.is_none() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        let held = self.held.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, Bytes::len);
+        self.body.size_hint().exact().map(|left| SizeHint::with_exact(left + held as u64)).unwrap_or_default()
     }
 }

@@ -29,7 +29,7 @@ where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let aside = Arc::<Aside>::default();
-    let io = Wire { io, aside: aside.clone(), activity: activity.clone() };
+    let io = Wire { io, aside: aside.clone(), activity: activity.clone(), has_ended: false };
     let session = Arc::new(Session { service, activity, aside });
     let mut builder = Builder::new();
     builder
@@ -102,12 +102,19 @@ struct Wire<Io> {
     io: Io,
     aside: Arc<Aside>,
     activity: Arc<Activity>,
+    has_ended: bool,
 }
 
 impl<Io: AsyncRead + Unpin> AsyncRead for Wire<Io> {
     #[inline]
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let room = buf.remaining();
         ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+        // At the end, hyper drops a request that it has not yet begun. Encoders hang up right after theirs.
+        if buf.remaining() == room && !std::mem::replace(&mut self.has_ended, true) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         self.activity.heard();
         Poll::Ready(Ok(()))
     }

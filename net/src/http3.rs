@@ -28,6 +28,7 @@ use crate::{Audience, BindError, Body, BoxError, Drain, Interim, Service, Worker
 
 /// With more handshakes under way, a client must first show that its address is its own.
 const UNPROVEN_HANDSHAKES: usize = 256;
+const MOMENT: Duration = Duration::from_millis(20);
 const IDLE: Duration = Duration::from_secs(65);
 /// A slow client takes so much at a time, each within a pause.
 const PIECE_BYTES: usize = 64 << 10;
@@ -122,7 +123,7 @@ impl HttpBody for Received {
     }
 }
 
-/// A head does not say whether a body follows, so one that seldom has one is waited for.
+/// A head does not say whether a body follows, so that is waited for. A client that streams may itself be waiting for the answer.
 async fn body_of(head: &http::request::Parts, stream: RequestStream<Incoming, Bytes>) -> Option<Body> {
     let mut lengths = head
         .headers
@@ -137,8 +138,11 @@ async fn body_of(head: &http::request::Parts, stream: RequestStream<Incoming, By
     let mut body =
         Body::impatient(Received(stream, false), if fields::is_grpc(&head.headers) { tunnel::IDLE } else { PAUSE });
     let mut first = None;
-    if length.is_none() && matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS | Method::DELETE) {
-        let Some(frame) = body.frame().await else { return Some(Body::empty()) };
+    let is_seldom = matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS | Method::DELETE);
+    if length.is_none()
+        && let Ok(frame) = timeout(if is_seldom { 2 * PAUSE } else { MOMENT }, body.frame()).await
+    {
+        let Some(frame) = frame else { return Some(Body::empty()) };
         first = Some(frame);
     }
     Some(Body::frames(stream::iter(first).chain(BodyStream::new(body)), length))

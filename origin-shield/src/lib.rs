@@ -4,6 +4,7 @@
 mod check;
 mod counters;
 mod early;
+mod loan;
 mod overlay;
 mod parents;
 pub mod paths;

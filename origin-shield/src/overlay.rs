@@ -16,7 +16,6 @@ use tokio::time::{sleep, timeout};
 use crate::parents::Parent;
 use crate::paths::{Gauge, Paths};
 use crate::relay::Reach;
-use crate::wire::Relay;
 
 const ROUND: Duration = Duration::from_millis(250);
 /// A relay probes before it answers if its last finding is older.
@@ -62,9 +61,12 @@ impl Overlay {
 impl Reach {
     #[inline]
     pub fn may_be_relayed(&self) -> bool {
+        let spec = &self.origin.spec;
+        // Some databases ban an address that connects and leaves, as a probe does.
+        let takes_probes = || !spec.is_raw() || spec.health.is_some();
         self.parents.has_relays()
-            && self.origin.spec.via.is_none()
-            && self.origin.spec.overlay.unwrap_or_else(|| self.origin.is_public())
+            && spec.via.is_none()
+            && spec.overlay.unwrap_or_else(|| self.origin.is_public() && takes_probes())
     }
 
     async fn sound_directly(self: Arc<Self>) {
@@ -88,8 +90,7 @@ impl Reach {
     async fn sound_through(&self, name: Name) {
         let patience = self.overlay.paths.borrow().through(&name).map(|path| path.near).unwrap_or_default().patience();
         let asking = async {
-            let (relay, question) =
-                (self.parents.relay(&name)?, Relay { site: self.site.clone(), origin: self.name.clone() });
+            let (relay, question) = (self.parents.relay(&name)?, self.for_relays());
             relay.channel().open().await.ok()?;
             let began = Instant::now();
             let (far, waited): (Gauge, Duration) =

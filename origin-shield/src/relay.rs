@@ -8,11 +8,12 @@ use http::StatusCode;
 use http::request::Parts;
 use selvedge_link::calls::Call;
 use selvedge_model::report::Metric;
-use selvedge_model::{Name, SiteId};
+use selvedge_model::{Digest, Name, SiteId};
 use selvedge_net::{Body, Refusal, Response, Throttle, Trace, causes};
 use selvedge_telemetry::Meter;
 use selvedge_upstream::{Origin, is_repeatable};
 
+use crate::loan::Loan;
 use crate::overlay::Overlay;
 use crate::parents::{Parent, Parents};
 use crate::wire::{self, Relay};
@@ -23,6 +24,8 @@ pub(crate) struct Reach {
     pub origin: Arc<Origin>,
     pub parents: Arc<Parents>,
     pub overlay: Overlay,
+    /// A short digest for each.
+    servers: Vec<String>,
     warnings: Throttle,
     meter: Arc<Meter>,
 }
@@ -32,7 +35,10 @@ pub(crate) type Reached = (Result<Response, Refusal>, Option<Body>);
 
 impl Reach {
     pub fn new(site: SiteId, name: String, origin: Origin, parents: Arc<Parents>) -> Self {
+        let digest =
+            |url| Digest::of(serde_json::json!([url, origin.spec.host]).to_string()).to_string()[..8].to_owned();
         Self {
+            servers: origin.spec.servers.iter().map(|server| digest(&server.url)).collect(),
             meter: Meter::of(&site),
             site,
             name,
@@ -82,31 +88,23 @@ impl Reach {
     async fn by_the_best_path(self: &Arc<Self>, request: &Parts, mut body: Body) -> Reached {
         let repeatable = is_repeatable(request, &body);
         for _ in 0..3 {
-            let way = self.way();
+            let (way, own) = (self.way(), std::mem::take(&mut body));
             Trace::note(request, || self.describe_paths());
             let sending = async {
-                match &way {
-                    Some(relay) if relay.channel().open().await.is_ok() => {
-                        self.through(relay, request, std::mem::take(&mut body)).await
-                    }
-                    _ => Some(self.directly(request, std::mem::take(&mut body)).await),
+                let Some(relay) = &way else { return self.directly(request, own).await };
+                match self.through(relay, request, own).await {
+                    Ok((_, Some(body))) | Err(Some(body)) => self.directly(request, body).await,
+                    Ok(reached) => reached,
+                    Err(None) => (Err(unreachable()), None),
                 }
             };
             let broken = async {
-                while {
-                    self.until_broken(way.as_deref()).await;
-                    !repeatable
-                } {}
+                self.until_broken(way.as_deref()).await;
+                if !repeatable {
+                    std::future::pending::<()>().await;
+                }
             };
-            tokio::select! {
-            biased;
-            reached = sending => match reached {
-            Some(reached) => return reached,
-            None if repeatable => break,
-            None => return (Err(unreachable()), None),
-            },
-            () = broken => {}
-            }
+            tokio::select! { biased; reached = sending => return reached, () = broken => {} }
         }
         self.directly(request, body).await
     }
@@ -133,27 +131,41 @@ impl Reach {
         (logged, body)
     }
 
-    /// `None` if the relay has failed, or would not serve it.
-    async fn through(&self, relay: &Parent, request: &Parts, body: Body) -> Option<Reached> {
+    /// How another node is to know this origin.
+    pub fn for_relays(&self) -> Relay {
+        Relay { site: self.site.clone(), origin: self.name.clone(), servers: self.servers.clone() }
+    }
+
+    /// Whether the other node means the same content by that name, as it does while one of the servers stays.
+    pub fn is_meant_by(&self, relay: &Relay) -> bool {
+        relay.servers.is_empty() || relay.servers.iter().any(|server| self.servers.contains(server))
+    }
+
+    /// An error if the relay has failed or would not serve it, with the body if it may be sent again.
+    async fn through(&self, relay: &Parent, request: &Parts, body: Body) -> Result<Reached, Option<Body>> {
+        if relay.channel().open().await.is_err() {
+            return Err(Some(body));
+        }
         Trace::note(request, || format!("relaying through {}", relay.node.name));
-        let (repeatable, purpose) =
-            (is_repeatable(request, &body), Relay { site: self.site.clone(), origin: self.name.clone() });
-        let response = relay.channel().send(wire::wrap(Call::Relay, purpose, request, body)?).await.ok()?;
-        let outcome = wire::receive(request, response, self.patience()).await?;
-        let body = (repeatable && outcome.is_err()).then(Body::empty);
-        Some((outcome, body))
+        let (repeatable, (loan, body)) = (is_repeatable(request, &body), Loan::of(body));
+        let again = || repeatable.then(Body::empty);
+        let wrapped = wire::wrap(Call::Relay, self.for_relays(), request, body).ok_or_else(again)?;
+        let response = relay.channel().send(wrapped).await.map_err(|_| again())?;
+        let unsent = Some(loan).filter(|_| wire::is_unsent(&response)).and_then(Loan::take_back);
+        match wire::receive(request, response, self.patience()).await {
+            Some(Ok(response)) => Ok((Ok(response), None)),
+            Some(refused) => Ok((refused, unsent.or_else(again))),
+            None => Err(unsent.or_else(again)),
+        }
     }
 
     async fn relay(&self, pop: &Name, request: &Parts, mut body: Body) -> Reached {
-        let repeatable = is_repeatable(request, &body);
         for relay in self.parents.relays(pop) {
-            if relay.channel().open().await.is_ok() {
-                match self.through(&relay, request, std::mem::take(&mut body)).await {
-                    Some(reached) => return reached,
-                    None if repeatable => {}
-                    None => return (Err(unreachable()), None),
-                }
-            }
+            body = match self.through(&relay, request, body).await {
+                Ok(reached) => return reached,
+                Err(Some(body)) => body,
+                Err(None) => return (Err(unreachable()), None),
+            };
         }
         (Err(unreachable()), Some(body))
     }

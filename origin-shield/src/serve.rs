@@ -8,12 +8,12 @@ use selvedge_cache::{Fetch, Outcome, Tier};
 use selvedge_link::calls::Call;
 use selvedge_model::Role;
 use selvedge_model::report::Metric;
-use selvedge_net::{Body, Interim, Refusal, Request, Response};
+use selvedge_net::{Body, Interim, Refusal, Request, Response, fields};
 use selvedge_telemetry::Meter;
 
 use crate::Tiers;
 use crate::early::Answering;
-use crate::relay::Reach;
+use crate::relay::{Reach, Reached};
 use crate::wire::{self, Fill, Relay};
 
 impl Tiers {
@@ -26,16 +26,22 @@ impl Tiers {
     }
 
     async fn serve(self: Arc<Self>, call: Call, mut request: Parts, body: Body) -> Response {
-        let outcome = match call {
-            Call::Fill => self.fill(&mut request).await,
-            Call::Invalidate => self.invalidate(&mut request).await,
-            Call::Relay => self.relay(&mut request, body).await,
-            _ => None,
+        let (outcome, is_unsent) = match call {
+            Call::Fill => (self.fill(&mut request).await, false),
+            Call::Invalidate => (self.invalidate(&mut request).await, false),
+            Call::Relay => match self.relay(&mut request, body).await {
+                Some((outcome, body)) => (Some(outcome), body.is_some()),
+                None => (None, true),
+            },
+            _ => (None, false),
         };
-        match outcome {
+        let is_unsent = is_unsent && !matches!(outcome, Some(Ok(_)));
+        let mut response = match outcome {
             Some(outcome) => wire::answer(&request, outcome),
             None => Refusal::new(StatusCode::MISDIRECTED_REQUEST, "this node is not in step with the caller").into(),
-        }
+        };
+        fields::set(response.headers_mut(), wire::UNSENT, is_unsent.then(|| 1.into()));
+        response
     }
 
     /// With the site's meter, if this node has the child's site version and every purge that the child has.
@@ -83,21 +89,21 @@ impl Tiers {
         Some(Ok(Response::default()))
     }
 
-    async fn relay(&self, request: &mut Parts, body: Body) -> Option<Result<Response, Refusal>> {
+    async fn relay(&self, request: &mut Parts, body: Body) -> Option<Reached> {
         let reach = self.relayed(&wire::unwrap(request, &self.parents.me().name)?)?;
-        Some(reach.directly(request, body).await.0)
+        Some(reach.directly(request, body).await)
     }
 
     /// Only an origin that this node has itself been told of. No request is relayed twice.
-    fn relayed(&self, Relay { site, origin }: &Relay) -> Option<Arc<Reach>> {
-        let reach = self.sites.get(site)?.origins.get(origin)?.clone();
+    fn relayed(&self, asked: &Relay) -> Option<Arc<Reach>> {
+        let reach = self.sites.get(&asked.site)?.origins.get(&asked.origin).filter(|it| it.is_meant_by(asked))?.clone();
         let spec = &reach.origin.spec;
         spec.via.as_ref().map_or(spec.overlay != Some(false), |via| *via == self.parents.me().pop).then_some(reach)
     }
 
     /// How this node would do as a relay.
     pub async fn answer_path(&self, request: Request) -> Option<Response> {
-        let reach = self.relayed(&serde_json::from_slice(&request.into_body().read(4096).await.ok()?).ok()?)?;
+        let reach = self.relayed(&serde_json::from_slice(&request.into_body().read(8192).await.ok()?).ok()?)?;
         Some(Response::new(serde_json::to_vec(&reach.far_half().await).ok()?.into()))
     }
 }

@@ -22,6 +22,8 @@ use crate::early;
 const ENVELOPE: HeaderName = HeaderName::from_static("selvedge-envelope");
 /// On every response that the other node stands behind. Without it, the request is tried another way.
 const VERDICT: HeaderName = HeaderName::from_static("selvedge-verdict");
+/// The origin has seen nothing of the request, or may see it again.
+pub(crate) const UNSENT: HeaderName = HeaderName::from_static("selvedge-unsent");
 const LENGTH: HeaderName = HeaderName::from_static("selvedge-length");
 const SPANS: HeaderName = HeaderName::from_static("selvedge-spans");
 const TRACE: HeaderName = HeaderName::from_static("selvedge-trace");
@@ -40,11 +42,14 @@ pub(crate) struct Fill {
     pub key: String,
 }
 
-/// A request for an origin on the other node's private network.
+/// A request for an origin that the other node has a way to.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Relay {
     pub site: SiteId,
     pub origin: String,
+    /// Digests, so that a node with another version of the site does not answer from other servers.
+    #[serde(default)]
+    pub servers: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -125,6 +130,10 @@ pub(crate) fn answer(request: &Parts, outcome: Result<Response, Refusal>) -> Res
         fields::set(response.headers_mut(), TRACE, json_field(&trace.steps()));
     }
     response
+}
+
+pub(crate) fn is_unsent(response: &http::Response<Incoming>) -> bool {
+    response.headers().contains_key(UNSENT)
 }
 
 /// `None` if the other node would not serve it.

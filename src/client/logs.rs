@@ -11,7 +11,7 @@ use selvedge_model::report::{AccessLine, LogRecord};
 use super::Client;
 use super::api::{Refused, query};
 use crate::arguments::LogsArguments;
-use crate::diagnostic::printable;
+use crate::diagnostic::{printable, printable_json};
 
 fn time(milliseconds: u64) -> impl std::fmt::Display {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(milliseconds))
@@ -25,7 +25,7 @@ impl Client {
     /// Says whether somebody still reads.
     fn print_record(&self, record: &LogRecord) -> Result<bool> {
         let text = match record {
-            _ if self.out.json => return Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(record)?).is_ok()),
+            _ if self.out.json => printable_json(&serde_json::to_string(record)?),
             LogRecord::Plugin(line) => plugin_line(line),
             LogRecord::Dropped { node, lines } => format!("({node} has had {lines} more lines: a filter leaves fewer)"),
             LogRecord::Access(line @ AccessLine { node, client, method, host, target, status, bytes, .. }) => format!(

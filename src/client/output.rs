@@ -25,7 +25,11 @@ impl From<&Globals> for Output {
 impl Output {
     pub fn show(self, value: &(impl Serialize + ?Sized), as_text: impl FnOnce()) -> Result<()> {
         if self.json {
-            _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?);
+            _ = writeln!(
+                std::io::stdout(),
+                "{}",
+                crate::diagnostic::printable_json(&serde_json::to_string_pretty(value)?)
+            );
         } else {
             as_text();
         }

@@ -100,7 +100,9 @@ impl Link {
             }
             Call::Explain => match serde_json::from_slice(&request.into_body().read(1 << 20).await.ok()?).ok()? {
                 Explain::Steering(host, from) => json(&self.dns.as_ref()?.explain(&host, from)),
-                Explain::Warm(urls) => json(&Box::pin(self.edge.as_ref()?.warm(&self.peers.me().pop, urls)).await),
+                Explain::Warm { host, urls } => {
+                    json(&Box::pin(self.edge.as_ref()?.warm(&self.peers.me().pop, &host, urls)).await)
+                }
                 Explain::Networks => json(&self.dns.as_ref()?.networks()),
                 Explain::Lines(account, filter, most) => json(&selvedge_telemetry::recent(&account, &filter, most)),
                 Explain::Live(account) => json(&self.control.as_ref()?.live.seconds(&account)),

@@ -8,6 +8,7 @@ mod bucket;
 mod changes;
 mod following;
 mod keys;
+mod many;
 mod owner;
 mod partitions;
 mod rows;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use selvedge_model::data::{Cell, MAX_ROW_BYTES, Page, Row, RowChange, RowOutcome, Span, TableSpec, Value};
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::tablet::Tablet;
 use crate::timers::Timer;
 use crate::transaction::Transaction;
-use crate::{keys, microseconds, refuse};
+use crate::{keys, many, microseconds, refuse};
 
 const MAX_READ_BYTES: usize = 32 << 20;
 
@@ -184,9 +183,15 @@ impl Tablet {
     }
 
     pub async fn rows(&self, keys: Vec<String>) -> Result<Vec<Option<Row>>> {
-        let (mut found, mut rows, mut bytes) =
-            (stream::iter(keys).map(|key| self.row(key)).buffered(32), Vec::new(), 0);
-        while let Some((row, size)) = found.try_next().await?.map(Option::unzip) {
+        let found = many::read(&self.db, keys.iter().map(|key| keys::item(key)).collect()).await?;
+        let (mut rows, mut bytes, now) = (Vec::with_capacity(keys.len()), 0, microseconds());
+        for key in keys {
+            let (row, size) = match found.get(&keys::item(&key)) {
+                Some(Some(stored)) => read(&key, stored, now)?,
+                Some(None) => None,
+                None => self.row(key).await?,
+            }
+            .unzip();
             bytes += size.unwrap_or(0);
             ensure!(
                 bytes <= MAX_READ_BYTES,

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use selvedge_model::data::Usage;
 use serde::de::DeserializeOwned;
@@ -13,13 +12,12 @@ use slatedb::config::{PutOptions, Ttl};
 use slatedb::{Db, WriteBatch};
 
 use crate::timers::Timer;
-use crate::{keys, refuse};
+use crate::{keys, many, refuse};
 
 /// How long a write can be repeated without effect.
 const REMEMBERED_MILLISECONDS: u64 = 3_600_000;
 /// A reader of the log that is further behind starts anew.
 const LOG_ENTRIES: u64 = 50_000;
-const READ_AHEAD_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
@@ -45,9 +43,9 @@ pub struct Transaction<'a> {
     writes: BTreeMap<Vec<u8>, Option<Bytes>>,
     changed: Vec<String>,
     answers: BTreeMap<u128, Bytes>,
-    undo: BTreeMap<Vec<u8>, Option<Option<Bytes>>>,
+    undo: Vec<(Vec<u8>, Option<Option<Bytes>>)>,
     /// What the database has, read ahead.
-    fetched: BTreeMap<Vec<u8>, Option<Bytes>>,
+    fetched: many::Found,
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: Option<Bytes>) -> Result<Option<T>> {
@@ -76,16 +74,8 @@ impl<'a> Transaction<'a> {
         self.now / 1_000_000
     }
 
-    /// So that many reads do not wait for the object store one after another.
     pub async fn read_ahead(&mut self, keys: Vec<Vec<u8>>) -> Result<()> {
-        let db = self.db;
-        let read = |key: Vec<u8>| async move { db.get(&key).await.map(|value| (key, value)) };
-        let (mut found, mut bytes) = (stream::iter(keys).map(read).buffer_unordered(32), 0);
-        self.fetched.clear();
-        while let Some((key, value)) = found.try_next().await?.filter(|_| bytes < READ_AHEAD_BYTES) {
-            bytes += value.as_ref().map_or(0, Bytes::len);
-            self.fetched.insert(key, value);
-        }
+        self.fetched = many::read(self.db, keys).await?;
         Ok(())
     }
 
@@ -99,7 +89,7 @@ impl<'a> Transaction<'a> {
     /// `None` deletes it.
     pub fn set<T: Serialize>(&mut self, key: Vec<u8>, value: Option<&T>) -> Result<()> {
         let before = self.writes.insert(key.clone(), value.map(postcard::to_allocvec).transpose()?.map(Into::into));
-        self.undo.entry(key).or_insert(before);
+        self.undo.push((key, before));
         Ok(())
     }
 
@@ -151,7 +141,7 @@ impl<'a> Transaction<'a> {
         if let Ok(answer) = outcome {
             return self.answers.extend(id.map(|id| (id, answer.clone())));
         }
-        for (key, before) in std::mem::take(&mut self.undo) {
+        for (key, before) in self.undo.drain(..).rev() {
             _ = if let Some(before) = before { self.writes.insert(key, before) } else { self.writes.remove(&key) };
         }
         self.header = header;

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use selvedge_model::Name;
 
-pub use crate::lines::{Tail, recent};
+pub use crate::lines::{Tail, forget_lines, recent};
 pub use crate::meter::{Harvest, Meter, Tally, harvest};
 
 /// This process's node.

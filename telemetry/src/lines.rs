@@ -1,6 +1,7 @@
 //! Where a line of a site's log goes: to its delivery, to those who follow the log, and among the node's recent lines.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
@@ -12,16 +13,38 @@ use crate::Meter;
 
 /// For one account on one core, between two harvests.
 const MAX_UNDELIVERED_BYTES: usize = 64 << 20;
-/// For one reader, between two reads.
-const MAX_UNREAD: usize = 250;
+/// For one reader: a second's worth at once, and a quarter of that more with each read.
+const MAX_UNREAD: usize = 1000;
 const RECENT_ON_A_CORE: usize = 2000;
 
-type Recent = Mutex<VecDeque<(Account, LogRecord)>>;
+#[derive(Default)]
+struct Recent {
+    by_account: BTreeMap<Account, VecDeque<LogRecord>>,
+    count: usize,
+}
 
-static RECENT: LazyLock<PerCore<Recent>> = LazyLock::new(PerCore::default);
+impl Recent {
+    /// A busy account makes room among its own lines, so that a quiet one keeps its few.
+    fn push(&mut self, account: &Account, record: LogRecord) {
+        let own = self.by_account.entry(account.clone()).or_default();
+        own.push_back(record);
+        if self.count < RECENT_ON_A_CORE {
+            self.count += 1;
+        } else if own.len() > RECENT_ON_A_CORE / 10 {
+            own.pop_front();
+        } else {
+            let others = self.by_account.iter_mut().filter(|(other, lines)| *other != account || lines.len() > 1);
+            others.map(|(_, lines)| lines).max_by_key(|lines| lines.len()).map(VecDeque::pop_front);
+            self.by_account.retain(|_, lines| !lines.is_empty());
+        }
+    }
+}
+
+static RECENT: LazyLock<PerCore<Mutex<Recent>>> = LazyLock::new(PerCore::default);
 
 pub(crate) struct Listener {
     filter: LogFilter,
+    room: AtomicUsize,
     /// With how many more there have been.
     unread: Mutex<(Vec<LogRecord>, u64)>,
 }
@@ -54,20 +77,18 @@ impl Meter {
         for listener in self.is_tailed().then(|| self.listeners.read()).iter().flat_map(|all| all.iter()) {
             match &mut *listener.unread.lock() {
                 _ if !listener.filter.matches(&record) => {}
-                (unread, _) if unread.len() < MAX_UNREAD => unread.push(record.clone()),
+                (unread, _) if unread.len() < listener.room.load(Relaxed) => unread.push(record.clone()),
                 (_, dropped) => *dropped += 1,
             }
         }
         if is_remembered {
-            let mut recent = RECENT.local().lock();
-            (recent.len() == RECENT_ON_A_CORE).then(|| recent.pop_front());
-            recent.push_back((self.account.clone(), record));
+            RECENT.local().lock().push(&self.account, record);
         }
     }
 
     pub fn tail(self: Arc<Self>, filter: LogFilter) -> Tail {
         let (listener, mut listeners) =
-            (Arc::new(Listener { filter, unread: Mutex::default() }), self.listeners.write());
+            (Arc::new(Listener { filter, room: MAX_UNREAD.into(), unread: Mutex::default() }), self.listeners.write());
         listeners.push(listener.clone());
         self.is_tailed.store(true, Relaxed);
         Tail(self.clone(), listener)
@@ -78,6 +99,8 @@ impl Tail {
     /// What has come since the last call.
     pub fn read(&self) -> Vec<LogRecord> {
         let (mut unread, lines) = std::mem::take(&mut *self.1.unread.lock());
+        let left = self.1.room.load(Relaxed).saturating_sub(unread.len());
+        self.1.room.store(MAX_UNREAD.min(left + MAX_UNREAD / 4), Relaxed);
         unread.extend(
             crate::NODE.get().filter(|_| lines > 0).map(|node| LogRecord::Dropped { node: node.clone(), lines }),
         );
@@ -95,12 +118,21 @@ impl Drop for Tail {
 
 /// The newest that match, of those that were in the sample.
 pub fn recent(account: &Account, filter: &LogFilter, most: usize) -> Vec<LogRecord> {
-    let of_core = |core: &Recent| {
+    let of_core = |core: &Mutex<Recent>| {
         let lines = core.lock();
-        let matching = lines.iter().rev().filter(|(own, record)| own == account && filter.matches(record));
-        matching.take(most).map(|(_, record)| record.clone()).collect::<Vec<_>>().into_iter().rev()
+        let matching =
+            lines.by_account.get(account).into_iter().flatten().rev().filter(|record| filter.matches(record));
+        matching.take(most).cloned().collect::<Vec<_>>().into_iter().rev()
     };
     let mut all: Vec<_> = RECENT.iter().flat_map(of_core).collect();
     all.sort_by_key(LogRecord::milliseconds);
     all.split_off(all.len().saturating_sub(most))
+}
+
+pub fn forget_lines(tenant: &selvedge_model::Name) {
+    for core in RECENT.iter() {
+        let Recent { by_account, count } = &mut *core.lock();
+        by_account.retain(|account, _| account.tenant != *tenant);
+        *count = by_account.values().map(VecDeque::len).sum();
+    }
 }

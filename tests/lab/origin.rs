@@ -241,7 +241,7 @@ async fn read_line(stream: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
 
 async fn read_fields(stream: &mut (impl AsyncBufRead + Unpin), into: &mut HeaderMap) -> Option<()> {
     while let Some((name, value)) = read_line(stream).await?.split_once(':') {
-        into.append(name.parse::<HeaderName>().ok()?, value.trim().parse().ok()?);
+        into.append(name.parse::<HeaderName>().ok()?, value.trim().as_bytes().try_into().ok()?);
     }
     Some(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use selvedge_model::Name;
-use selvedge_model::report::{Account, Histogram, Intake, Metric, Summary, redacted};
+use selvedge_model::report::{Histogram, Intake, Metric, Payer, Summary, redacted};
 use selvedge_monitor::Spool;
 
 proptest! {
@@ -27,10 +27,10 @@ proptest! {
             if step < 16 {
                 pushed += u64::from(step);
                 let summary = Summary { counts: [(Metric::Requests, step.into())].into(), ..Summary::default() };
-                spool.push(second as i64, vec![((&Name::operator()).into(), summary)]);
+                spool.push(second as i64, vec![(((&Name::operator()).into(), 0), summary)]);
             } else if let Some(shipment) = spool.shipment().filter(|_| step > 16) {
                 for batch in shipment.batches.iter().filter(|batch| batch.number > mark).collect::<Vec<_>>() {
-                    let all: BTreeMap<Account, Summary> = postcard::from_bytes(&batch.content).unwrap();
+                    let all: BTreeMap<Payer, Summary> = postcard::from_bytes(&batch.content).unwrap();
                     stored += all.values().map(|summary| summary.count(Metric::Requests)).sum::<u64>();
                     mark = batch.number;
                 }
@@ -49,4 +49,16 @@ proptest! {
             prop_assert!(line.starts_with(&path) && !line.contains(char::is_uppercase), "{}", line);
         }
     }
+}
+
+#[test]
+fn ever_new_monitors_and_origins_leave_a_summary_that_fits_a_row() {
+    let mut sum = Summary::default();
+    for time in 0..3000 {
+        let mut runs =
+            selvedge_model::report::Runs { monitor: format!("{time:63}"), pop: "p".repeat(63), ..Default::default() };
+        (runs.last.time, runs.last.problem) = (time, Some("x".repeat(300)));
+        sum.merge(&Summary { runs: vec![runs], sick: [(format!("{time:300}"), time)].into(), ..Summary::default() });
+    }
+    assert!(postcard::to_allocvec(&sum).unwrap().len() < 500_000 && sum.runs.iter().any(|runs| runs.last.time == 2999));
 }

@@ -66,9 +66,11 @@ async fn a_synced_site_is_served_and_switches_at_once(backing: Backing) {
     depot.deploy(single).await.ok();
     assert_eq!([get("/any/view").await.text(), get("/").await.text()], ["docs", "docs"]);
     assert_eq!([get("/missing.js").await.status, get("/%2e%2e/new.txt").await.status], [404, 404]);
+    let blob = depot.backing.files("/blobs/").await.remove(0).to_string();
     depot.run("bucket delete site").await;
     assert_eq!(get("/").await.status, 404);
-    eventually("it is erased", async || depot.backing.files("/").await.len() == 1).await;
+    let folder = blob.split_once("blobs/").unwrap().0;
+    eventually("it is erased", async || depot.backing.files(folder).await.is_empty()).await;
 }
 
 async fn objects_have_ranges_conditions_and_checksums(backing: Backing) {

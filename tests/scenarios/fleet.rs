@@ -135,7 +135,8 @@ async fn a_receipt_names_a_silent_node_which_catches_up_on_its_return() {
     assert_eq!([restarted.text(), restarted.header("x-plugin")], ["v2", "none"]);
     fleet.edges[0].signal(Signal::CONT);
     fleet.control.run(&["node", "wait", "west"]).await.ok();
-    assert_eq!(fleet.edges[0].get("/a").await.text(), "v2");
+    // It may not have heard from the shield yet, and then fetches for itself.
+    assert!(["v2", "v3"].contains(&&*fleet.edges[0].get("/a").await.text()));
 }
 
 #[tokio::test]

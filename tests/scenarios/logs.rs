@@ -15,12 +15,8 @@ async fn following_shows_matching_lines_from_all_edges_as_text_and_without_crede
     origin.answer(|seen| Reply::status(if seen.target.starts_with("/lost") { 404 } else { 200 }, "body", &[]));
     let token = control.json(&["token", "create", "--role", "viewer"]).await;
     let mut command = control.client(&["logs", "lab", "--follow", "--status", "4xx", "-n", "0"]);
-    let mut child = command
-        .env("SELVEDGE_TOKEN", token["secret"].as_str().unwrap())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
+    let mut child =
+        command.env("SELVEDGE_TOKEN", token["secret"].as_str().unwrap()).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     for (edge, name) in edges.iter().zip(["west", "east"]) {
         eventually("the line comes", async || {
@@ -137,4 +133,30 @@ async fn a_trace_goes_on_from_the_visitors_through_edge_plugin_shield_and_origin
         [&edge, &edge, &shield].map(|span| &span["spanId"])
     );
     assert_eq!(origin.last().header("traceparent"), format!("00-{TRACE}-{}-01", source["spanId"].as_str().unwrap()));
+}
+
+#[tokio::test]
+async fn a_visitor_who_gives_up_is_logged_and_a_later_tenant_of_the_same_name_sees_none_of_it() {
+    let (node, origin) = (Node::control("control,edge,store", &[]).await, Origin::start().await);
+    let _gate = origin.gated(|_, gate| Reply::ok("late", &[]).after(gate));
+    let begin = async || {
+        node.operate(&format!("tenant create acme --domain {}", crate::lab::HOST)).await.ok();
+        node.operate(&format!("tenant set acme allow_private={}", origin.address)).await.ok();
+        node.write("site.toml", site(&origin, ""));
+        node.operate("deploy site.toml --tenant acme").await.ok();
+    };
+    begin().await;
+    let visit = node.get("/%7Esigned.1.2.abc/a?c2VjcmV0c2VjcmV0cw==").method("POST");
+    assert!(tokio::time::timeout(std::time::Duration::from_millis(500), visit.open()).await.is_err());
+    let log = async || node.operate("logs lab --tenant acme").await.ok();
+    eventually("it is logged", async || log().await.contains("/~signed./a 499 0 B")).await;
+    node.operate("site delete lab --tenant acme").await.ok();
+    node.operate("tenant delete acme").await.ok();
+    begin().await;
+    let requests = async |line: &str| -> u64 {
+        let rows = node.json(&line.split(' ').collect::<Vec<_>>()).await;
+        rows.as_array().unwrap().iter().filter_map(|row| row["requests"].as_u64()).sum()
+    };
+    eventually("it is billed", async || requests("usage --all").await == 1).await;
+    assert_eq!((log().await, requests("usage --tenant acme").await), (String::new(), 0));
 }

@@ -30,6 +30,7 @@ mod origins;
 mod overlay;
 mod plugin_data;
 mod pools;
+mod portal;
 mod prefetching;
 mod presets;
 mod profiles;

@@ -37,3 +37,17 @@ async fn an_edge_that_cannot_reach_an_origin_goes_through_a_relay_and_comes_back
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_relay_that_has_not_loaded_a_new_origin_does_not_answer_from_the_old_one() {
+    let (control, old, new) = tokio::join!(Node::control("control", &[]), Origin::start(), Origin::start());
+    let (edge, relay) = tokio::join!(control.join("edge", "near", "near"), control.join("edge", "far", "far"));
+    let with = |origin: &Origin, rest| {
+        site(origin, rest).replace(&format!("'{}']", origin.url()), &format!("'{}']\nvia = 'far'", origin.url()))
+    };
+    control.deploy(with(&old, "")).await.ok();
+    let _taken = std::net::TcpListener::bind((relay.address, 2222)).unwrap();
+    let unloadable = "[origins.raw]\nservers = ['tcp://127.0.0.1:22']\n[tcp.one]\nport = 2222\norigin = 'raw'";
+    control.deploy(with(&new, unloadable)).await.fails(&["far"]);
+    assert_eq!((edge.get("/").method("POST").body("x").await.status, old.count()), (502, 0));
+}

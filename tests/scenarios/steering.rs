@@ -125,7 +125,7 @@ async fn the_platform_domain_has_its_name_servers_and_a_name_for_each_site() {
     assert!(said.contains("ANSWER: 2") && said.contains(&format!("IN\tA\t{}", dns.address)), "{said}");
     assert!(short(dns.address, "cdn.test SOA").await[0].starts_with("ns1.cdn.test."));
     goes_only(&dns, "lab.cdn.test", "192.0.2.0/24", &edges.each_ref().map(|edge| edge.address)).await;
-    assert!(short(dns.address, "lab.cdn.test HTTPS").await[0].starts_with("1 . alpn=\"h2\" ipv4hint=127."));
+    assert!(short(dns.address, "lab.cdn.test HTTPS").await[0].starts_with("1 . alpn=\"h3,h2\" ipv4hint=127."));
     assert!(dig(dns.address, &["other.cdn.test"]).await.contains("NXDOMAIN"));
 }
 

@@ -12,7 +12,7 @@ use crate::lab::{Api, Node, Output, SLOW, eventually, new_address};
 fn service(servers: &[SocketAddr], origin: &str, rest: &str) -> String {
     let servers: Vec<_> = servers.iter().map(|server| format!("tcp://{server}")).collect();
     format!(
-        "name = 'lab'\nhosts = []\n[origins.main]\nservers = {servers:?}\n{origin}\n[tcp.one]\nport = 2222\norigin = 'main'\n{rest}\n"
+        "name = 'lab'\n[origins.main]\nservers = {servers:?}\n{origin}\n[tcp.one]\nport = 2222\norigin = 'main'\n{rest}\n"
     )
 }
 
@@ -131,4 +131,19 @@ async fn ssh_runs_a_command_and_copies_a_gibibyte() {
     node.write("block", crate::lab::content(16 << 20, 3));
     let sum = shell(&format!("{copy} | cksum")).await;
     assert!(sum.ends_with(" 1073741824") && shell(&format!("{copy} | {ssh} cksum")).await == sum);
+}
+
+#[tokio::test]
+async fn a_backup_takes_over_behind_a_relay_and_a_taken_port_costs_only_its_service() {
+    let control = Node::control("control", &[]).await;
+    let (mut edge, _relay) = tokio::join!(control.join("edge", "near", "near"), control.join("shield", "far", "far"));
+    let backup = format!("[origins.spare]\nservers = ['tcp://{}']", server(None).await);
+    let text = service(&[(new_address(), 9).into()], "via = 'far'\nbackup = 'spare'", &backup);
+    let taken = TcpListener::bind((edge.address, 2222)).await.unwrap();
+    control.deploy(&text).await.fails(&["near", "2222"]);
+    edge.kill().await;
+    edge.start().await;
+    control.operate("node wait near").await.ok();
+    drop(taken);
+    eventually("it listens", async || exchange(&edge, "ping").await.is_ok_and(|echo| echo == b"ping")).await;
 }

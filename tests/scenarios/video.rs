@@ -256,7 +256,7 @@ async fn a_monitor_counts_a_streams_stalls_and_fails_when_it_stands_still() {
             ),
             &[],
         ),
-        "/frozen.m3u8" => Reply::ok(playlist(0..1, 1), &[]),
+        "/frozen.m3u8" => Reply::ok(playlist(0..3, 1), &[]),
         _ => Reply::ok(content(1000, 0), &[]),
     });
     let monitor = |name: &str, seconds| {
@@ -265,10 +265,54 @@ async fn a_monitor_counts_a_streams_stalls_and_fails_when_it_stands_still() {
             origin.url()
         )
     };
-    node.deploy(site(&origin, &(monitor("master", 60) + &monitor("frozen", 4)))).await.ok();
+    node.deploy(site(&origin, &(monitor("master", 60) + &monitor("frozen", 2)))).await.ok();
     let api = Api::of(&node);
     eventually("both have run", async || monitors(&api).await.len() == 2).await;
     let [frozen, late] = &monitors(&api).await[..] else { panic!() };
     assert!(frozen["last"]["problem"].as_str().unwrap().contains("stood still"), "{frozen}");
     assert!(late["sums"]["stalls"] == 1 && late["sums"]["stalled"].as_u64() > Some(400_000), "{late}");
+}
+
+#[tokio::test]
+async fn an_origin_gets_no_cookie_that_is_not_in_the_key_and_a_live_playlist_is_never_stale() {
+    let lab = Lab::new().await;
+    lab.origin.answer(|seen| {
+        Reply::ok(
+            format!("{}{}", seen.header("cookie"), seen.number),
+            &["Cache-Control: max-age=1, stale-while-revalidate=60"],
+        )
+    });
+    let rules = "video = 'live'\n[[rules]]\nwhen.path = '/own'\ncache.bypass = true";
+    lab.node.deploy(site(&lab.origin, rules)).await.ok();
+    for (target, text) in [("/key", "1"), ("/key", "1"), ("/own", "s=ada2"), ("/a.m3u8", "3"), ("/a.m3u8", "4")] {
+        assert_eq!(lab.get(target).header("cookie", "s=ada").await.text(), text);
+        tokio::time::sleep(Duration::from_millis(350)).await;
+    }
+}
+
+#[tokio::test]
+async fn an_encoder_that_hangs_up_at_once_writes_and_deletes_where_viewers_need_a_signature() {
+    use tokio::io::AsyncWriteExt;
+    let node = Node::control("control,store,edge", &[]).await;
+    node.operate("bucket create live").await.ok();
+    node.write("key", KEY);
+    let routes = "[[routes]]\npath = '/*'\nbucket = 'live'\npublish_with = 'key'\n[[rules]]\nsigned_with = 'key'";
+    node.deploy(format!("name = 'lab'\nhosts = ['{HOST}']\nhttps_redirect = false\n{routes}")).await.ok();
+    let api = Api::of(&node);
+    for (method, body, count) in [("PUT", "1\r\nx\r\n", 1), ("DELETE", "", 0)] {
+        let head = format!("Host: {HOST}\r\nAuthorization: Bearer {KEY}\r\nTransfer-Encoding: chunked\r\n");
+        // So that the request and the connection's end arrive together.
+        node.signal(rustix::process::Signal::STOP);
+        let mut stream = tokio::net::TcpStream::connect((node.address, 8080)).await.unwrap();
+        stream.write_all(format!("{method} /a.ts HTTP/1.1\r\n{head}\r\n{body}0\r\n\r\n").as_bytes()).await.unwrap();
+        drop(stream);
+        node.signal(rustix::process::Signal::CONT);
+        eventually(method, async || {
+            api.get("/v1/buckets/live/objects").await.to_string().matches("a.ts").count() == count
+        })
+        .await;
+    }
+    let put = || node.get("/a.ts").method("PUT").body("x");
+    let part = put().header("authorization", &format!("Bearer {KEY}")).header("content-range", "bytes 0-0/9");
+    assert_eq!([put().await.status, part.await.status, node.get("/a.ts").await.status], [401, 400, 403]);
 }

@@ -196,7 +196,7 @@ impl Origin {
         fields::strip(&mut head.headers, |name| fields::is_internal(name) || (chunked && name == CONTENT_LENGTH));
         let is_stream = !head.headers.contains_key(CONTENT_LENGTH) && fields::is_event_stream(&head.headers);
         let patience = if is_stream { tunnel::IDLE } else { self.patience() };
-        let mut response = Response::new(switched.transpose()?.unwrap_or_else(|| Body::impatient(body, patience)));
+        let mut response = Response::new(switched.transpose()?.unwrap_or_else(|| Body::arriving(body, patience)));
         (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
         Ok(response)
     }

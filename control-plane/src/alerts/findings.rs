@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use selvedge_link::calls::Explain;
-use selvedge_model::report::{Account, Alert, AlertKind, AlertSettings, Runs};
+use selvedge_model::report::{Account, Alert, AlertKind, AlertSettings, Payer, Runs};
 use selvedge_model::{Certificate, Holder, Item, Name, SiteId, SiteSpec, now};
 
 use crate::reports::Vitals;
@@ -83,12 +83,13 @@ impl ControlPlane {
         open: impl Iterator<Item = &Alert>,
     ) -> Result<Vec<Alert>> {
         let open: Vec<_> = open.filter(|alert| alert.kind == AlertKind::Monitor).collect();
-        let others: Vec<Vec<(Account, Vitals)>> = self.ask_all(&self.other_controls(), &Explain::Vitals).await;
+        let others: Vec<Vec<(Payer, Vitals)>> = self.ask_all(&self.other_controls(), &Explain::Vitals).await;
         let mut sites: BTreeMap<_, _> = open
             .iter()
             .map(|it| (Account { tenant: it.tenant.clone(), site: it.site.clone() }, Vitals::default()))
             .collect();
-        for (account, more) in others.into_iter().flatten().chain(self.live.vitals()) {
+        let is_current = |((account, id), _): &(Payer, _)| self.tenant(&account.tenant).is_ok_and(|it| it.id == *id);
+        for ((account, _), more) in others.into_iter().flatten().chain(self.live.vitals()).filter(is_current) {
             let sum = sites.entry(account).or_default();
             (sum.requests, sum.errors) = (sum.requests + more.requests, sum.errors + more.errors);
             more.health.inspect(|health| sum.health.get_or_insert_default().merge_health(health));

@@ -89,11 +89,14 @@ impl ControlPlane {
             let is_well = found.remove(&cause(&old.alert)).is_none();
             let seen = before.get(name).copied().filter(|_| is_well).unwrap_or_else(Instant::now);
             self.alerting.seen.lock().insert(name.clone(), seen);
-            if is_well && seen.elapsed().as_secs() >= settings(&old.alert.tenant).quiet_seconds.into() {
+            let AlertSettings { quiet_seconds, muted, .. } = settings(&old.alert.tenant);
+            if is_well && seen.elapsed().as_secs() >= quiet_seconds.into() {
+                // A muted one may well go on, so nobody is told that it is over.
+                let told = if muted.contains(&old.alert.kind) { 2 } else { old.told };
                 self.replace_alert(
                     name,
                     old,
-                    StoredAlert { alert: Alert { ended: Some(now()), ..old.alert.clone() }, ..old.clone() },
+                    StoredAlert { alert: Alert { ended: Some(now()), ..old.alert.clone() }, told, ..old.clone() },
                 )
                 .await?;
             }

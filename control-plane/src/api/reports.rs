@@ -113,9 +113,15 @@ struct Most {
     limit: Option<u32>,
 }
 
-fn checked(filter: LogFilter) -> Outcome<LogFilter> {
-    let is_status =
-        |text: &String| (1..=3).contains(&text.len()) && text.trim_end_matches(['x', 'X']).parse::<u16>().is_ok();
+fn checked(control: &crate::ControlPlane, filter: LogFilter) -> Outcome<LogFilter> {
+    if let Some(node) = filter.node.as_ref().filter(|node| !control.mirror.view().fleet.nodes.contains_key(node)) {
+        return Err(Error::invalid(format!("there is no node {node}")));
+    }
+    let is_status = |text: &String| {
+        text.len() == 3
+            && text.starts_with(['1', '2', '3', '4', '5'])
+            && text.trim_end_matches(['x', 'X']).parse::<u16>().is_ok()
+    };
     filter
         .status
         .iter()
@@ -135,7 +141,7 @@ async fn recent_lines(
 ) -> Answer<Vec<LogRecord>> {
     let site = may.site(name)?;
     control.live_site(&site).await?;
-    Ok(Json(control.recent_lines(&site, checked(filter)?, limit.unwrap_or(100).min(500) as usize).await))
+    Ok(Json(control.recent_lines(&site, checked(&control, filter)?, limit.unwrap_or(100).min(500) as usize).await))
 }
 
 /// Follows a site's log. Each node sends up to 1,000 lines a second, and says how many more there were.
@@ -147,7 +153,7 @@ async fn follow_lines(
     Valid(Path(name)): Named,
     Valid(Query(filter)): Valid<Query<LogFilter>>,
 ) -> Outcome<impl IntoResponse> {
-    let (site, filter, token) = (may.site(name)?, checked(filter)?, may.digest);
+    let (site, filter, token) = (may.site(name)?, checked(&control, filter)?, may.digest);
     control.live_site(&site).await?;
     let (place, (sender, lines)) = (control.doorman.tail_place(&may.tenant)?, tokio::sync::mpsc::channel(4));
     let body = axum::body::Body::new(control.stream(lines));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use selvedge_model::data::{DataName, Family, Kind, Row, RowChange, Spec, TableSpec, Value};
-use selvedge_model::report::{Account, Batch, Summary};
+use selvedge_model::report::{Account, Batch, Payer, Summary};
 use selvedge_model::{Item, Name, Tenant};
 use selvedge_store_client::Handle;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use crate::{ControlPlane, datasets};
 const FORMAT: u8 = 1;
 /// A row forgets the runs that it has not heard from for longest.
 const MAX_MARKS: usize = 30_000;
-const ROWS_AT_ONCE: usize = 50;
+const ROWS_AT_ONCE: usize = 30;
 const DAY: i64 = 86_400;
 
 /// Both a family of the table and the start of its rows' keys.
@@ -153,22 +153,13 @@ impl ControlPlane {
     pub(super) async fn add_to_history(&self, runs: Vec<(u64, Vec<Batch>)>) -> Result<()> {
         ensure!(self.stores.get().is_some(), "the node is starting");
         let table = if let Some(table) = self.history() { table } else { self.make_history().await? };
-        let operator = Tenant::operator();
-        let folders: BTreeMap<_, _> = self
-            .mirror
-            .view()
-            .fleet
-            .tenants()
-            .chain([&operator])
-            .map(|it| (it.name.clone(), folder(&it.name, it.id)))
-            .collect();
         let sort = move || {
             let mut rows = BTreeMap::<String, Vec<Addend>>::new();
             for (run, batch) in runs.iter().flat_map(|(run, batches)| batches.iter().map(move |batch| (*run, batch))) {
-                for (Account { tenant, site }, summary) in
-                    postcard::from_bytes::<Vec<(Account, std::sync::Arc<Summary>)>>(&batch.content).unwrap_or_default()
+                for ((Account { tenant, site }, id), summary) in
+                    postcard::from_bytes::<Vec<(Payer, std::sync::Arc<Summary>)>>(&batch.content).unwrap_or_default()
                 {
-                    let Some(folder) = folders.get(&tenant) else { continue };
+                    let folder = &folder(&tenant, id);
                     let usage =
                         format!("{USAGE}/{}/{folder}/{}", month(batch.second), site.as_ref().map_or("", Name::as_str));
                     let periods =

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use selvedge_model::now;
-use selvedge_model::report::{Account, Metric, Summary};
+use selvedge_model::report::{Metric, Payer, Summary};
 use serde::{Deserialize, Serialize};
 
 pub(super) const LIVE_SECONDS: i64 = 180;
 
 #[derive(Default)]
-pub struct Live(Mutex<BTreeMap<Account, Recent>>);
+pub struct Live(Mutex<BTreeMap<Payer, Recent>>);
 
 #[derive(Default)]
 struct Recent {
@@ -35,10 +35,10 @@ pub struct Vitals {
 }
 
 impl Live {
-    pub(super) fn add(&self, second: i64, summaries: Vec<(Account, Summary)>) {
+    pub(super) fn add(&self, second: i64, summaries: Vec<(Payer, Summary)>) {
         let (mut all, now) = (self.0.lock(), now());
-        for (account, summary) in summaries.into_iter().filter(|(account, _)| account.site.is_some()) {
-            let recent = all.entry(account).or_default();
+        for (payer, summary) in summaries.into_iter().filter(|((account, _), _)| account.site.is_some()) {
+            let recent = all.entry(payer).or_default();
             recent.health.merge_health(&summary);
             if second > now - LIVE_SECONDS {
                 let own = recent.seconds.entry(second.min(now)).or_default();
@@ -60,13 +60,13 @@ impl Live {
         });
     }
 
-    pub fn seconds(&self, account: &Account) -> Vec<(i64, Summary)> {
+    pub fn seconds(&self, payer: &Payer) -> Vec<(i64, Summary)> {
         let all = self.0.lock();
-        let seconds = all.get(account).into_iter().flat_map(|recent| &recent.seconds);
+        let seconds = all.get(payer).into_iter().flat_map(|recent| &recent.seconds);
         seconds.filter_map(|(time, second)| Some((*time, postcard::from_bytes(&second.figures).ok()?))).collect()
     }
 
-    pub fn vitals(&self) -> Vec<(Account, Vitals)> {
+    pub fn vitals(&self) -> Vec<(Payer, Vitals)> {
         let vitals = |recent: &Recent| {
             let minute = || recent.seconds.range(now() - 60..).map(|(_, second)| second);
             let health = Some(recent.health.clone()).filter(|health| *health != Summary::default());
@@ -76,6 +76,6 @@ impl Live {
                 health,
             }
         };
-        self.0.lock().iter().map(|(account, recent)| (account.clone(), vitals(recent))).collect()
+        self.0.lock().iter().map(|(payer, recent)| (payer.clone(), vitals(recent))).collect()
     }
 }

@@ -59,9 +59,10 @@ impl ControlPlane {
     ) -> Outcome<SiteReport> {
         let (now, mut summaries) = (now(), BTreeMap::<i64, Summary>::new());
         if start >= now - LIVE_SECONDS {
+            let payer = (site.into(), actor.tenant_id);
             let others: Vec<Vec<(i64, Summary)>> =
-                self.ask_all(&self.other_controls(), &Explain::Live(site.into())).await;
-            for (second, summary) in others.into_iter().flatten().chain(self.live.seconds(&site.into())) {
+                self.ask_all(&self.other_controls(), &Explain::Live(payer.clone())).await;
+            for (second, summary) in others.into_iter().flatten().chain(self.live.seconds(&payer)) {
                 summaries.entry(second).or_default().merge(&summary);
             }
             return Ok(SiteReport::of(start..end.min(now), 1, &summaries));

@@ -70,6 +70,18 @@ fn edit(headers: &mut HeaderMap, edits: &HeaderEdits, is_error: bool) {
     edits.add.iter().filter(applies).for_each(|(name, value)| drop(headers.try_append(&name.0, value.0.clone())));
 }
 
+/// Which guards are not for a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    None,
+    /// The edge's own, for a visitor's address. It does not use up that visitor's rate.
+    Own,
+    /// It has no visitor, whose address or rate could count. Each who later asks for the content meets those guards.
+    Warming,
+    /// It needs the route's key instead of a signature.
+    Publishing,
+}
+
 impl<'a> Matched<'a> {
     /// Rules apply to every target that the request comes to have, so that no rewrite leads around a guard.
     #[inline]
@@ -162,17 +174,19 @@ impl<'a> Matched<'a> {
         &self,
         visit: &mut Visit,
         token: Option<&str>,
+        pass: Pass,
         limits: &RateLimits,
     ) -> Result<Option<Response>, Refusal> {
         let lists = |networks: &[Network]| networks.iter().any(|network| network.0.contains(&visit.client));
-        if self
-            .rules
-            .iter()
-            .any(|(_, rule)| lists(&rule.deny) || rule.allow.as_deref().is_some_and(|allowed| !lists(allowed)))
+        if pass != Pass::Warming
+            && self
+                .rules
+                .iter()
+                .any(|(_, rule)| lists(&rule.deny) || rule.allow.as_deref().is_some_and(|allowed| !lists(allowed)))
         {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "Your address may not use this part of the site."));
         }
-        for &(index, rule) in &self.rules {
+        for &(index, rule) in self.rules.iter().filter(|_| !matches!(pass, Pass::Own | Pass::Warming)) {
             if let Some(wait) = limits.take(&self.site.version, index, rule, visit) {
                 return Ok(Some(too_many(wait, "Too many requests.")));
             }
@@ -183,7 +197,8 @@ impl<'a> Matched<'a> {
             return Ok(Some(preflight));
         }
         let mut unsigned = None;
-        for (_, rule) in self.rules.iter().filter(|(_, rule)| !rule.signed_with.is_empty()) {
+        for (_, rule) in self.rules.iter().filter(|(_, rule)| !rule.signed_with.is_empty() && pass != Pass::Publishing)
+        {
             if !is_read(visit) {
                 return Err(Refusal::new(StatusCode::FORBIDDEN, "A signed URL is only for reading."));
             }

@@ -69,13 +69,16 @@ pub fn redacted(target: &str) -> String {
     let (path, query) = split_target(&target[..target.floor_char_boundary(2048)]);
     let mut text = String::with_capacity(path.len());
     for segment in path.split_inclusive('/') {
-        let is_token = segment.starts_with(crate::signature::PREFIX_TOKEN);
+        let decoded = || percent_encoding::percent_decode_str(segment).decode_utf8_lossy();
+        let is_token = segment.starts_with(['~', '%']) && decoded().starts_with(crate::signature::PREFIX_TOKEN);
         let kept =
             if is_token { crate::signature::PREFIX_TOKEN } else { segment.split(';').next().unwrap_or_default() };
         text.extend([kept, if segment.ends_with('/') && kept != segment { "/" } else { "" }]);
     }
-    let names = query.into_iter().flat_map(|query| query.split('&')).filter_map(|pair| Some(pair.split_once('=')?.0));
-    // A bare token in base64 looks like a long name.
+    let names = query.into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));
+    // A bare token in base64 looks like a name without a value.
+    let names =
+        names.filter(|(name, value)| name.len() <= 10 || !value.trim_matches('=').is_empty()).map(|(name, _)| name);
     for (name, separator) in
         names.filter(|name| name.len() <= 20).zip(std::iter::once("?").chain(std::iter::repeat("&")))
     {

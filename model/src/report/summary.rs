@@ -26,6 +26,9 @@ impl From<&Name> for Account {
     }
 }
 
+/// An account, with the id that tells its tenant from an earlier one of the same name.
+pub type Payer = (Account, u64);
+
 macro_rules! metrics {
     ($($metric:ident $name:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -203,6 +206,15 @@ pub struct Summary {
     pub runs: Vec<Runs>,
 }
 
+const MAX_RUNS: usize = 700;
+const MAX_SICK: usize = 250;
+
+/// If there are too many times, the earliest to keep.
+fn cut_off(times: impl ExactSizeIterator<Item = i64>, most: usize) -> Option<i64> {
+    let surplus = times.len().checked_sub(most).filter(|surplus| *surplus > 0)?;
+    Some(*times.collect::<Vec<_>>().select_nth_unstable(surplus).1)
+}
+
 impl Summary {
     pub fn count(&self, metric: Metric) -> u64 {
         self.counts.get(&metric).copied().unwrap_or(0)
@@ -229,6 +241,15 @@ impl Summary {
                 Err(at) => self.runs.insert(at, runs.clone()),
             }
         }
+        // Each deploy can bring new names, and a summary must fit a row. The oldest go.
+        if let Some(cut) = cut_off(self.runs.iter().map(|runs| runs.last.time), MAX_RUNS) {
+            self.runs.retain(|runs| runs.last.time >= cut);
+            self.runs.truncate(MAX_RUNS);
+        }
+        if let Some(cut) = cut_off(self.sick.values().copied(), MAX_SICK) {
+            self.sick =
+                std::mem::take(&mut self.sick).into_iter().filter(|(_, time)| *time >= cut).take(MAX_SICK).collect();
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -248,7 +269,7 @@ pub struct Batch {
     pub number: u64,
     /// Since 1970.
     pub second: i64,
-    /// The accounts with their summaries, as postcard.
+    /// Each [`Payer`] with its summary, as postcard.
     pub content: bytes::Bytes,
 }
 
