@@ -16,7 +16,9 @@ def gdnsd(lab: Lab, zone: Path, cpu: int) -> Server:
     ip, home = lab.host()
     (home / "zones").mkdir()
     shutil.copy(zone, home / "zones/zone.test")
-    (home / "zones/example.test").write_text("@ SOA ns host 1 3600 600 86400 30\n@ NS ns.zone.test.\nwww DYNA geoip!www\n")
+    (home / "zones/example.test").write_text(
+        "@ SOA ns host 1 3600 600 86400 30\n@ NS ns.zone.test.\nwww DYNA geoip!www\n"
+    )
     networks = " ".join(f"{network} => [{place}]" for network, place in NETWORKS)
     (home / "config").write_text(f"""
 options => {{ listen => {ip}:{DNS}, udp_threads => 1, tcp_threads => 1, run_dir => {home}, state_dir => {home} }}

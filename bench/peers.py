@@ -41,6 +41,7 @@ def certificate(home: Path) -> None:
             "-nodes",
             "-subj",
             f"/CN={HOST}",
+            *("-addext", f"subjectAltName=DNS:{HOST}", "-addext", "basicConstraints=CA:FALSE"),
             "-keyout",
             "key.pem",
             "-out",
@@ -84,7 +85,7 @@ server {{ listen {ip}:{HTTP}; root {home};
     return _nginx(lab, ip, home, http, cpu, []), home / "fills.log"
 
 
-def nginx(lab: Lab, origin: str, cpu: int | None = None, script: str = "") -> Server:
+def nginx(lab: Lab, origin: str, cpu: int | None = None, script: str = "", log: str = "off") -> Server:
     ip, home = lab.host()
     certificate(home)
     (home / "stamp.js").write_text(
@@ -101,7 +102,7 @@ def nginx(lab: Lab, origin: str, cpu: int | None = None, script: str = "") -> Se
     http = f"""proxy_cache_path cache keys_zone=all:64m use_temp_path=off;
 upstream origin {{ server {origin}; keepalive 128; keepalive_requests 1000000000; }}
 server {{ listen {ip}:{HTTP}; listen {ip}:8443 ssl http2;
-  ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.3;
+  ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.3; access_log {log};
   proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $host;
   location /pass/ {{ proxy_pass http://origin; }}
   location / {{ proxy_pass http://origin; proxy_cache all; proxy_cache_lock on; proxy_cache_revalidate on; {hook} }}

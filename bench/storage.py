@@ -27,7 +27,7 @@ wasm = "{TARGET / "bench/test-data.wasm"}"
 cpu_ms = 10000
 tables = [{{ name = "t", write = true }}]
 """
-LARGE = ("read 1000", "scan", "write 1000", "put", "get", "search common")
+LARGE = ("read 1000", "scan", "write 1000", "change 1000", "put", "get", "search common")
 
 
 def libraries() -> bool:
@@ -44,7 +44,9 @@ def libraries() -> bool:
             for line in subprocess.check_output([TARGET / "release/depot", *argv], text=True).splitlines():
                 name, library, *ours = line.split("\t")
                 ratios = [float(it) / float(library) if it else 0 for it in ours]
-                shown = (f"{float(it):9.2f} ({by:4.1f}x)" if it else " " * 17 for it, by in zip(ours, ratios, strict=True))
+                shown = (
+                    f"{float(it):9.2f} ({by:4.1f}x)" if it else " " * 17 for it, by in zip(ours, ratios, strict=True)
+                )
                 print(f"  {name:16}{float(library):9.2f}{''.join(shown)}", flush=True)
                 worst = max(worst, *ratios) if name.startswith(LARGE) else worst
     return worst <= 1.3
@@ -112,7 +114,7 @@ def processes() -> bool:
         control.run("table", "create", "t")
         api, done = Api(control), threading.Event()
         api.call("POST", "tables/t/changes", [{"key": str(n), "set": {"v": f"w{n % 50} all"}} for n in range(10_000)])
-        control.run(*"index create i --table t --text v --shards 16".split())
+        control.run(*["index", "create", "i", "--table", "t", "--text", "v", "--shards", "16"])
 
         def stall(pid: int) -> None:
             while not done.wait(0.01):

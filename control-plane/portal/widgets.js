@@ -50,7 +50,8 @@ export function failure(error) {
 
 /** @param {HTMLElement} message */
 export function toast(message) {
-  document.querySelector(".toasts")?.append(message);
+  const toasts = document.querySelector(".toasts");
+  toasts?.replaceChildren(...toasts.querySelectorAll("[role=alert]"), message);
   setTimeout(() => message.remove(), message.role === "alert" ? 12_000 : 5000);
 }
 

@@ -16,21 +16,38 @@ class Client(QuicConnectionProtocol):
 
     def quic_event_received(self, event):
         for part in self.http.handle_event(event):
-            print((dict(part.headers)[b":status"] if isinstance(part, HeadersReceived) else part.data).decode())
+            print(
+                (
+                    dict(part.headers)[b":status"]
+                    if isinstance(part, HeadersReceived)
+                    else part.data
+                ).decode()
+            )
             if part.stream_ended:
                 self.done.set()
 
     def post(self, host, path, body):
         stream = self._quic.get_next_available_stream_id()
-        head = {":method": "POST", ":scheme": "https", ":authority": host, ":path": path}
-        self.http.send_headers(stream, [(name.encode(), value.encode()) for name, value in head.items()])
+        head = {
+            ":method": "POST",
+            ":scheme": "https",
+            ":authority": host,
+            ":path": path,
+        }
+        self.http.send_headers(
+            stream, [(name.encode(), value.encode()) for name, value in head.items()]
+        )
         self.http.send_data(stream, body.encode(), end_stream=True)
         self.transmit()
 
 
 async def main(address, authority, host, path, body):
-    settings = QuicConfiguration(alpn_protocols=H3_ALPN, server_name=host, cafile=authority)
-    async with connect(address, 8443, configuration=settings, create_protocol=Client) as client:
+    settings = QuicConfiguration(
+        alpn_protocols=H3_ALPN, server_name=host, cafile=authority
+    )
+    async with connect(
+        address, 8443, configuration=settings, create_protocol=Client
+    ) as client:
         client.post(host, path, body)
         await client.done.wait()
 

@@ -65,7 +65,7 @@ export async function tenantDetails({ name, signal }) {
   const target = path`/v1/tenants/${name}`;
   /** @type {Api.TenantStatus} */
   const status = await get(target, { signal });
-  const { quotas, suspended, allow_private } = status.tenant.settings;
+  const { quotas, suspended, allow_private, ports } = status.tenant.settings;
   /** @param {object} json */
   const change = (json) => call("PATCH", target, { json }).then(refresh);
   const edit = () =>
@@ -86,12 +86,14 @@ export async function tenantDetails({ name, signal }) {
           value: allow_private.join(" "),
           placeholder: "10.1.0.0/16:8080",
         }),
+        input("Ports for its TCP services", "ports", { value: ports.join(" "), placeholder: "2222" }),
       ],
       action: "Save",
       run: (values) =>
         change({
           quotas: Object.fromEntries(QUOTAS.map(([key]) => [key, values.number(key)])),
           allow_private: values.list("private"),
+          ports: values.list("ports"),
         }),
     });
   const suspend = () =>

@@ -120,10 +120,15 @@ async fn tables(bare: &Bare, product: &Product, rows: usize) -> Result<()> {
     for count in [1, 1000] {
         let library = median(async || bare.write((0..count).map(|_| any()), &value).await).await?;
         let api = median(async || product.write("t", (0..count).map(|_| (any(), value.clone()))).await).await?;
-        report(
-            &format!("write {count}"),
-            [library, api, plugin(format!("do=set-many&in=t&key={rows}&n={count}"), count).await?],
-        );
+        let plugin = plugin(format!("do=set-many&in=t&key={rows}&n={count}"), count).await?;
+        report(&format!("write {count}"), [library, api, plugin]);
+        // The product reads each row that it changes, for its versions, its lifetimes and the quota.
+        let change = async || {
+            let keys: Vec<_> = (0..count).map(|_| any()).collect();
+            bare.read(keys.iter().cloned()).await?;
+            bare.write(keys.into_iter(), &value).await
+        };
+        report(&format!("change {count}"), [median(change).await?, api, plugin]);
     }
     Ok(())
 }
