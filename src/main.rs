@@ -57,6 +57,9 @@ async fn run(command: Command, globals: &Globals) -> Result<()> {
             let text = format!("Restored {}. Start the control nodes now.", client::count(records, "record"));
             client::Output::from(globals).line(&serde_json::json!({ "records": records }), text)
         }
+        Command::Man { folder } => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Arguments::grammar(), &folder))
+            .map_err(|error| anyhow::anyhow!("cannot write to {}: {error}", folder.display())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::grammar(), "selvedge", &mut script);

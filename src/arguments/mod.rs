@@ -101,6 +101,8 @@ pub enum Command {
     Restore(Box<RestoreArguments>),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    Man { folder: std::path::PathBuf },
 }
 
 pub const DEV_DIR: &str = ".selvedge";

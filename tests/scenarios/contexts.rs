@@ -1,4 +1,4 @@
-//! Saved contexts, and shell completions.
+//! Saved contexts, shell completions and man pages.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -53,4 +53,12 @@ async fn bash_completes_commands_and_flags() {
     );
     std::fs::write(&file, format!("{script}\n{ask}\necho \"${{COMPREPLY[@]}}\"")).unwrap();
     assert_eq!(Output::of(Command::new("bash").arg(file.path())).await.ok(), "--canary");
+}
+
+#[tokio::test]
+async fn each_command_has_a_man_page() {
+    let folder = tempfile::tempdir().unwrap();
+    Output::of(selvedge(&["man", "pages"]).current_dir(&folder)).await.ok();
+    let page = std::fs::read_to_string(folder.path().join("pages/selvedge-node-token.1")).unwrap();
+    assert!(page.contains(".SH SYNOPSIS") && page.contains("roles"), "{page}");
 }

@@ -28,6 +28,7 @@ mod membership;
 mod moving;
 mod origins;
 mod overlay;
+mod package;
 mod plugin_data;
 mod pools;
 mod portal;
