@@ -13,7 +13,7 @@ import lab as labs
 from lab import DNS, ROOT, TARGET, Lab
 
 # The mapper was tuned on seeds 1 and 2.
-SEEDS = ["101", "102"]
+SEEDS = ["101", "102", "103"]
 
 
 def world() -> bool:
