@@ -39,6 +39,7 @@ mod projects;
 mod proxying;
 mod purging;
 mod recovery;
+mod released;
 mod releases;
 mod replication;
 mod reports;
